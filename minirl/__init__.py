@@ -1,0 +1,3 @@
+from minirl.errors import InputError
+
+__all__ = ["InputError"]

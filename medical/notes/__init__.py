@@ -1,0 +1,8 @@
+"""Clinical notes: their types, the files that they come in, and the MEDEC download."""
+
+from medical.notes.download import download_medec
+from medical.notes.error_types import error_type_name
+from medical.notes.note import Case, Note, normalise
+from medical.notes.read import NoteFile, read_notes
+
+__all__ = ["Case", "Note", "NoteFile", "download_medec", "error_type_name", "normalise", "read_notes"]

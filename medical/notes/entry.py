@@ -1,0 +1,24 @@
+"""What one row of a file gives, whatever its format."""
+
+from dataclasses import dataclass
+
+from medical.notes.note import Case, Note
+from medical.notes.text import wording
+
+
+@dataclass(frozen=True)
+class Entry:
+    notes: tuple[Note, ...] = ()
+    case: Case | None = None
+    skipped: str | None = None  # why there is no case, worded to follow a number
+
+
+def flawed_entry(flawed: Note) -> Entry:
+    """The case that a flawed note and its correction make."""
+    index, correction = flawed.error_sentence_id, flawed.correction
+    if index is None or not correction:
+        return Entry((flawed,), skipped="with no correction")
+    if wording(correction) == wording(flawed.sentences[index]):
+        return Entry((flawed,), skipped="with a correction that changes nothing")
+    clean = Note(f"{flawed.id}-clean", flawed.replacing(index, correction))
+    return Entry((flawed,), Case(flawed.id, clean, flawed))

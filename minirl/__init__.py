@@ -1,3 +1,39 @@
-from minirl.errors import InputError
+"""GRPO and REINFORCE++ for language models on one GPU.
 
-__all__ = ["InputError"]
+tasks -> game(tasks, sample) -> episodes -> buffer -> advantages -> packs -> policy step
+"""
+
+from minirl.backend import Backend
+from minirl.config import Config, check_settings, setting
+from minirl.episode import Budget, Completion, Episode, Example, Game, Message, Prompt, Sample
+from minirl.errors import InputError
+from minirl.games import single_turn
+from minirl.model.files import ModelFiles, find_model
+from minirl.policy import Policy, load
+from minirl.preflight import preflight
+from minirl.runs.folder import Run
+from minirl.trainer import train
+
+__all__ = [
+    "Backend",
+    "Budget",
+    "Completion",
+    "Config",
+    "Episode",
+    "Example",
+    "Game",
+    "InputError",
+    "Message",
+    "ModelFiles",
+    "Policy",
+    "Prompt",
+    "Run",
+    "Sample",
+    "check_settings",
+    "find_model",
+    "load",
+    "preflight",
+    "setting",
+    "single_turn",
+    "train",
+]

@@ -1,0 +1,86 @@
+"""The rollout buffer: replies in, shared-prompt packs out."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from minirl.advantages import Floats, chosen, members_by
+from minirl.episode import Completion, Episode
+from minirl.model.pack import Pack, pack_sequences
+
+
+@dataclass(frozen=True)
+class Reply:
+    """Tokens to learn from."""
+
+    completion: Completion
+    advantages: Floats  # one a token
+    weight: float = 1.0
+
+    @classmethod
+    def plain(cls, completion: Completion) -> "Reply":
+        """With an advantage of 1 throughout, which makes the policy gradient the supervised one."""
+        return cls(completion, np.ones(len(completion.token_ids)))
+
+
+@dataclass(frozen=True)
+class Batch:
+    """One pack and what the loss needs. The tensors hold one value for each target token, members end to end."""
+
+    pack: Pack
+    targets: list[tuple[int, ...]]
+    temperature: float
+    advantages: Tensor
+    shares: Tensor  # of the loss; they sum to 1 over all batches, so the gradient does not depend on the packing
+    sampled_logprobs: Tensor
+    members: list[int]  # which of the replies it holds
+
+
+def select_replies(episodes: Sequence[Episode], advantages: Sequence[Floats | None]) -> tuple[list[Reply], int]:
+    """The replies worth a backward pass, and how many groups were skipped because all their advantages are 0."""
+    replies, skipped = [], 0
+    scored = [(episode, a) for episode, a in zip(episodes, advantages, strict=True) if a is not None]
+    for group in members_by((episode.role, episode.group) for episode, _ in scored):
+        members = [scored[index] for index in group]
+        if any(advantage.any() for _, advantage in members):
+            replies += [Reply(episode.completion, advantage, episode.weight) for episode, advantage in members]
+        else:
+            skipped += 1
+    return replies, skipped
+
+
+def make_batches(replies: Sequence[Reply], pack_tokens: int, loss_mean: str, device: str) -> list[Batch]:
+    completions = [reply.completion for reply in replies]
+    shares = [reply.weight * chosen(reply.completion) for reply in replies]
+    if loss_mean == "sequence":
+        shares = [share / np.count_nonzero(share) for share in shares]
+    total = sum(share.sum() for share in shares)
+
+    def joined(parts: Sequence[Floats | Sequence[float]]) -> Tensor:
+        return torch.from_numpy(np.concatenate(parts)).to(device, torch.float32)
+
+    batches = []
+    for alike in members_by(completion.temperature for completion in completions):
+        # The last token predicts nothing, so it is a target but not an input.
+        inputs = [(*completions[index].prompt_ids, *completions[index].token_ids[:-1]) for index in alike]
+        for pack in pack_sequences(inputs, pack_tokens):
+            members = [alike[member] for member in pack.members]
+            batch = Batch(
+                pack=pack,
+                targets=[completions[index].token_ids for index in members],
+                temperature=completions[members[0]].temperature,
+                advantages=joined([replies[index].advantages for index in members]),
+                shares=joined([shares[index] / total for index in members]),
+                sampled_logprobs=joined([_logprobs(completions[index]) for index in members]),
+                members=members,
+            )
+            batches.append(batch)
+    return batches
+
+
+def _logprobs(completion: Completion) -> Sequence[float]:
+    """Zeros for a reply that was written and not sampled."""
+    return completion.logprobs or [0.0] * len(completion.token_ids)

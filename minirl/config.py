@@ -1,0 +1,97 @@
+"""Every setting of a run. Flags and their help are generated from these fields."""
+
+import math
+import os
+from dataclasses import dataclass, field, fields
+from typing import Any, get_args
+
+from minirl.errors import InputError
+
+ALGORITHMS = ("grpo", "dr_grpo", "rloo", "reinforce++", "reinforce++_baseline")
+
+
+def setting(default: Any, help: str, **limits: Any) -> Any:
+    """A dataclass field with its help, and any of the limits `least`, `above`, `most` and `choices`."""
+    return field(default=default, metadata={"help": help, **limits})
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def check_settings(settings: Any) -> None:
+    """Hold each field to its annotation and its limits."""
+    for spec in fields(settings):
+        value, limits = getattr(settings, spec.name), spec.metadata
+        kinds: tuple[Any, ...] = get_args(spec.type) or (spec.type,)
+        problem = None
+        if spec.type == tuple[str, ...]:
+            if not (isinstance(value, tuple) and value and all(isinstance(x, str) and x.strip() for x in value)):
+                problem = "one or more names"
+        elif not isinstance(value, (*kinds, int) if float in kinds else kinds):
+            problem = " or ".join(kind.__name__ for kind in kinds if kind is not type(None))
+        elif value is None:
+            continue
+        elif isinstance(value, float) and not math.isfinite(value):
+            problem = "a finite number"
+        elif value not in limits.get("choices", [value]):
+            problem = "one of " + ", ".join(map(str, limits["choices"]))
+        elif "least" in limits and value < limits["least"]:
+            problem = f"{limits['least']} or more"
+        elif "above" in limits and value <= limits["above"]:
+            problem = f"above {limits['above']}"
+        elif "most" in limits and value > limits["most"]:
+            problem = f"{limits['most']} or less"
+        if problem:
+            raise InputError(f"{flag(spec.name)} is {value!r}, but must be {problem}.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Config:
+    # The run
+    out: str | os.PathLike | None = setting(None, "the run's folder, new or empty (default: runs/DATE-TIME)")
+    resume: bool = setting(False, "go on from the newest checkpoint in --out")
+    seed: int = setting(0, "seeds shuffling, sampling and the game", least=0, most=2**63 - 1)
+    max_rounds: int | None = setting(None, "passes over the data (default: 1, or enough for --max-steps)", least=1)
+    max_steps: int | None = setting(None, "stop after this many steps", least=0)
+    batch_size: int = setting(16, "tasks (cases) a step", least=1)
+    save_every: int = setting(20, "steps between checkpoints; the last step is always saved", least=1)
+    eval_every: int = setting(20, "steps between evaluations, where there is one", least=1)
+    max_memory: float | None = setting(None, "GiB to plan for (default: what is free)", above=0)
+
+    # Sampling
+    max_new_tokens: int = setting(256, "the longest reply", least=1)
+    max_prompt_tokens: int = setting(2048, "a longer prompt is skipped and counted", least=1)
+    temperature: float = setting(1.0, "of sampling, and of the log-probs in the loss", above=0)
+    top_k: int = setting(0, "sample from this many likeliest tokens; 0 is off", least=0)
+    top_p: float = setting(1.0, "sample from the likeliest tokens that hold this mass; 1 is off", above=0, most=1)
+
+    # The objective
+    algorithm: str = setting("grpo", "how rewards become advantages", choices=ALGORITHMS)
+    kl_coef: float = setting(0.01, "weight of the KL from the reference; 0 skips the reference pass", least=0)
+    kl_in: str = setting("loss", "where the KL acts", choices=("loss", "reward"))
+    kl_estimator: str | None = setting(None, "(default: k3 in the loss, k1 in the reward)", choices=("k1", "k2", "k3"))
+    clip_low: float = setting(0.2, "the ratio is clipped below at 1 minus this", least=0, most=1)
+    clip_high: float = setting(0.2, "the ratio is clipped above at 1 plus this", least=0)
+    loss_mean: str = setting("token", "what the loss is averaged over", choices=("token", "sequence"))
+    updates_per_rollout: int = setting(1, "optimizer steps on each batch of episodes", least=1)
+
+    # The optimizer
+    learning_rate: float = setting(2e-5, "of AdamW", above=0)
+    warmup_steps: int = setting(4, "the learning rate rises linearly over this many steps", least=0)
+    max_grad_norm: float = setting(1.0, "gradients are clipped to this norm", above=0)
+    weight_decay: float = setting(0.0, "of AdamW", least=0)
+
+    # Supervised learning
+    warm_start_steps: int = setting(0, "supervised steps before reinforcement learning", least=0)
+    warm_start_learning_rate: float = setting(1e-3, "the peak rate of those steps", above=0)
+    sft_coef: float = setting(0.0, "weight of a supervised loss mixed into each update", least=0)
+
+    def __post_init__(self) -> None:
+        check_settings(self)
+        if self.resume and self.out is None:
+            raise InputError("--resume needs --out, the folder of the run to go on with.")
+
+    @property
+    def estimator(self) -> str:
+        return self.kl_estimator or ("k3" if self.kl_in == "loss" else "k1")

@@ -1,0 +1,74 @@
+"""The types that every other file speaks."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, Protocol
+
+Message = Mapping[str, str]  # {"role": ..., "content": ...}
+Prompt = str | Sequence[Message]  # a string is continued as it is; messages go through the chat template
+
+
+@dataclass(frozen=True)
+class Completion:
+    """One sampled reply. Training uses the ids; the text is never tokenised again."""
+
+    prompt_ids: tuple[int, ...]
+    token_ids: tuple[int, ...]  # with the stop token, if one ended it
+    logprobs: tuple[float, ...]  # of each token, under the whole softmax at the sampling temperature
+    text: str  # without the prefill or the stop token; with the stop string
+    finish_reason: Literal["stop", "length"] = "stop"
+    temperature: float = 1.0  # the one that `logprobs` hold for, and that training scores these tokens at
+    prompt: str = ""  # as the model read it, for the logs
+    forced: range = range(0)  # tokens that the sampler wrote at a budget: their log-prob is 0, and they are not learnt
+
+
+@dataclass(frozen=True)
+class Budget:
+    """A limit on the first part of a reply, such as its reasoning."""
+
+    tokens: int  # if the reply has not written `end` within this many,
+    end: str  # the sampler writes it,
+    then: str = ""  # and this after it, and lets the model go on
+
+
+@dataclass(frozen=True)
+class Episode:
+    """A completion and what it earned."""
+
+    completion: Completion
+    reward: float | None  # None: could not be scored, so it takes no part in the update
+    role: str = "policy"
+    group: str | int = 0  # episodes of one role and group share a baseline
+    weight: float = 1.0  # scales its loss and its share in batch statistics
+    bonus: float | None = None  # centred within its baseline, and added after normalisation
+    info: Mapping[str, Any] = field(default_factory=dict)  # written to the episode files
+
+
+@dataclass(frozen=True)
+class Example:
+    """A prompt and the reply to learn for it."""
+
+    prompt: Prompt
+    reply: str
+    prefill: str = ""  # starts the reply, and is not learnt
+    group: str | None = None  # examples of one group are drawn together
+
+
+class Sample(Protocol):
+    """`Policy.sample`, as a game sees it: `n` completions for each prompt, or none for one that is too long."""
+
+    def __call__(
+        self,
+        prompts: Sequence[Prompt],
+        n: int = ...,
+        *,
+        max_new_tokens: int = ...,
+        temperature: float = ...,
+        stop: str | Sequence[str] = ...,
+        prefill: str = ...,
+        frozen: bool = ...,
+        budget: Budget | None = ...,
+    ) -> list[list[Completion]]: ...
+
+
+Game = Callable[[Sequence[Any], Sample], Sequence[Episode]]

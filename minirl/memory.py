@@ -1,0 +1,106 @@
+"""Dividing a memory budget between the KV pool and the update's activations."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import psutil
+import torch
+
+from minirl.backend import Backend
+from minirl.errors import InputError
+from minirl.kernels.logprob import CHUNK_LOGITS
+from minirl.model.architecture import Architecture
+from minirl.model.pack import KEYS_PER_TOKEN
+from minirl.sampling.sampler import GRAPH_BURST, MAX_ROWS
+
+GIB = 2**30
+USABLE = 0.92  # of the budget; the rest is lost to fragmentation and library workspaces
+KV_SHARE = 0.4  # of what is left once the smallest plan fits
+
+# Best first. Below the last size a device idles, which costs more than checkpointing does.
+PACK_TOKENS = {"cuda": (16384, 12288, 8192, 6144, 4096), "cpu": (1024,)}
+
+
+@dataclass(frozen=True)
+class Plan:
+    kv_tokens: int
+    pack_tokens: int
+    checkpointed_blocks: int
+
+
+def memory_in_use(backend: Backend) -> int:
+    return torch.cuda.memory_allocated() if backend.on_gpu else psutil.Process().memory_info().rss
+
+
+def memory_budget(backend: Backend, max_memory: float | None = None) -> int:
+    """Bytes that this process may hold in all: what it has and what is free, or `max_memory` GiB if that is less."""
+    if backend.on_gpu:
+        reachable = torch.cuda.mem_get_info()[0] + torch.cuda.memory_reserved()
+    else:
+        reachable = psutil.virtual_memory().available + memory_in_use(backend)
+    return min(reachable, int(max_memory * GIB)) if max_memory else reachable
+
+
+def enforce_cap(backend: Backend, max_memory: float | None) -> None:
+    """On a GPU the allocator holds to the cap, so that its cache cannot grow past what was planned."""
+    if backend.on_gpu and max_memory:
+        torch.cuda.set_per_process_memory_fraction(min(1.0, max_memory * GIB / torch.cuda.mem_get_info()[1]))
+
+
+def weight_bytes(shapes: Sequence[Architecture], backend: Backend) -> int:
+    return sum(shape.parameters for shape in shapes) * backend.dtype.itemsize
+
+
+def kv_bytes(shape: Architecture, backend: Backend) -> int:
+    """Of one token, in all layers."""
+    return shape.layers * 2 * shape.kv_heads * shape.head_size * backend.dtype.itemsize
+
+
+def block_bytes(shape: Architecture, backend: Backend, lora_rank: int) -> int:
+    """What one block keeps of one token for the backward pass, at most."""
+    q, kv = shape.heads * shape.head_size, shape.kv_heads * shape.head_size
+    gathered = 2 * KEYS_PER_TOKEN * (q if backend.on_gpu else kv)  # a GPU path may have to repeat the KV heads
+    kept = 2 * shape.hidden + 3 * q + gathered + 4 * shape.mlp + 7 * lora_rank
+    normed = (4 if shape.gemma else 2) * shape.hidden + (q + kv if shape.qk_norm else 0)
+    return kept * backend.dtype.itemsize + normed * (backend.dtype.itemsize if backend.compiled else 8)
+
+
+def update_bytes(shape: Architecture, backend: Backend, lora_rank: int, tokens: int, checkpointed: int) -> int:
+    """The peak of one pack's forward and backward pass."""
+    block = block_bytes(shape, backend, lora_rank)
+    per_token = (shape.layers - checkpointed + 2) * block  # one more is being recomputed, and one holds gradients
+    per_token += (checkpointed + 6 * KEYS_PER_TOKEN) * shape.hidden * backend.dtype.itemsize
+    logits = min(CHUNK_LOGITS[backend.device], KEYS_PER_TOKEN * tokens * shape.vocabulary_rows)
+    return tokens * per_token + logits * (6 if backend.triton else 10)
+
+
+def plan_memory(shape: Architecture, backend: Backend, lora_rank: int, longest: int, budget: int, held: int) -> Plan:
+    """A plan for sequences of up to `longest` tokens, when `held` bytes of the budget go to weights and the like."""
+    adapter = 32 * shape.lora_parameters(lora_rank)  # gradient, two moments, reference, and fused copies
+    decoding = 2 * 4 * MAX_ROWS[backend.device] * shape.vocabulary_rows  # logits, which a graph keeps for good
+    least_kv = longest + 2 * GRAPH_BURST
+    least_update = update_bytes(shape, backend, lora_rank, longest, shape.layers)
+    least = held + adapter + decoding + least_kv * kv_bytes(shape, backend) + least_update
+    spare = int(budget * USABLE) - least
+    if spare < 0:
+        raise InputError(
+            f"Training needs at least {least / USABLE / GIB:.1f} GiB, but has {budget / GIB:.1f}: "
+            f"{held / GIB:.1f} for weights and what is already loaded, {adapter / GIB:.1f} to train the adapter, and "
+            f"{(least - held - adapter) / GIB:.1f} for one sequence of {longest} tokens. Raise --max-memory or free "
+            "some, lower --max-prompt-tokens, --max-new-tokens or --lora-rank, or choose a smaller model."
+        )
+    more_kv = min(int(spare * KV_SHARE) // kv_bytes(shape, backend), MAX_ROWS[backend.device] * longest)
+    room = least_update + spare - more_kv * kv_bytes(shape, backend)
+
+    sizes = PACK_TOKENS[backend.device]
+    choices = [(max(size, longest), 0) for size in sizes]
+    choices += [(max(sizes[-1], longest), blocks) for blocks in range(1, shape.layers + 1)]
+    choices += [(size, shape.layers) for size in range(sizes[-1], longest, -256)] + [(longest, shape.layers)]
+    tokens, blocks = next(choice for choice in choices if update_bytes(shape, backend, lora_rank, *choice) <= room)
+    return Plan(least_kv + more_kv, tokens, blocks)
+
+
+def plan_inference(shape: Architecture, backend: Backend) -> Plan:
+    """For a model that is only sampled or asked. The pool takes no more than a call needs."""
+    spare = memory_budget(backend) - memory_in_use(backend)
+    return Plan(int(spare * KV_SHARE) // kv_bytes(shape, backend), PACK_TOKENS[backend.device][-1], shape.layers)

@@ -1,0 +1,99 @@
+"""Attention within a pack: each sequence's new tokens see all of that sequence's tokens up to themselves.
+
+Keys are gathered into whole sequences, in order of position. Queries are the last tokens of each, so causality is
+aligned bottom-right, and a sliding window counts positions.
+"""
+
+import inspect
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cache
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from minirl.backend import Backend
+from minirl.model.architecture import Architecture
+from minirl.model.decoder import Attend
+from minirl.model.pack import Pack, pack_sequences
+
+
+def pack_attention(pack: Pack, shape: Architecture, backend: Backend) -> Attend:
+    sequences = [(added, rows) for added, rows in zip(pack.added, pack.rows, strict=True) if added]
+    query_counts, key_counts = [added for added, _ in sequences], [len(rows) for _, rows in sequences]
+    key_rows = torch.from_numpy(np.concatenate([rows for _, rows in sequences])).to(backend.device)
+    attend = (_all_at_once if backend.varlen else _one_by_one)(query_counts, key_counts, shape, backend)
+    return lambda layer, q, k, v: attend(layer, q, k.index_select(0, key_rows), v.index_select(0, key_rows))
+
+
+def _one_by_one(query_counts: list[int], key_counts: list[int], shape: Architecture, backend: Backend) -> Attend:
+    @cache
+    def mask(queries: int, keys: int, window: int | None) -> Tensor | None:
+        if queries == keys and (window is None or keys <= window):
+            return None  # only here is SDPA's own mask right: it is aligned top-left
+        positions = torch.arange(keys, device=backend.device)
+        distance = positions[-queries:, None] - positions
+        hidden = (distance < 0) | (distance >= (window or keys))
+        return torch.zeros_like(hidden, dtype=backend.dtype).masked_fill_(hidden, -torch.inf)
+
+    def attend(layer: int, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+        if backend.on_gpu:  # there, the only kernel that takes both a mask and grouped heads holds all the scores
+            k, v = (x.repeat_interleave(shape.heads // shape.kv_heads, 1) for x in (k, v))
+        results = []
+        for sequence in zip(q.split(query_counts), k.split(key_counts), v.split(key_counts), strict=True):
+            bias = mask(len(sequence[0]), len(sequence[1]), shape.windows[layer])
+            query, key, value = (x.transpose(0, 1)[None] for x in sequence)
+            result = F.scaled_dot_product_attention(
+                query, key, value, bias, is_causal=bias is None, scale=shape.attention_scale, enable_gqa=True
+            )
+            results.append(result[0].transpose(0, 1))
+        return torch.cat(results)
+
+    return attend
+
+
+def _all_at_once(query_counts: list[int], key_counts: list[int], shape: Architecture, backend: Backend) -> Attend:
+    from torch.nn.attention import varlen
+
+    varlen_attn: Callable[..., Any] = varlen.varlen_attn
+    grouped = {"enable_gqa": True} if "enable_gqa" in inspect.signature(varlen_attn).parameters else {}
+    starts = torch.tensor([[0, *query_counts], [0, *key_counts]]).cumsum(1).to(backend.device, torch.int32)
+    layout = (*starts, max(query_counts), max(key_counts))
+
+    def attend(layer: int, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+        if not grouped:  # torch 2.11
+            k, v = (x.repeat_interleave(shape.heads // shape.kv_heads, 1) for x in (k, v))
+        window = shape.windows[layer]
+        left = window - 1 if window and window < max(key_counts) else -1
+        return varlen_attn(q, k, v, *layout, scale=shape.attention_scale, window_size=(left, 0), **grouped)
+
+    return attend
+
+
+@torch.enable_grad()
+def varlen_fault(shape: Architecture, backend: Backend) -> str | None:
+    """Why FlashAttention cannot serve this model here, if it cannot.
+
+    What it supports depends on the card, the head size and the torch build, and an unsupported mask can give wrong
+    numbers with no error. So it is tried against the portable path, forward and backward.
+    """
+    (pack,) = pack_sequences([(1,) * 9 + (2,) * 5, (1,) * 9 + (3,) * 7, (4,) * 3], max_tokens=64)
+    shape = replace(shape, windows=(None, 4 if any(shape.windows) else None))
+    sizes = [(len(pack.tokens), heads, shape.head_size) for heads in (shape.heads, shape.kv_heads, shape.kv_heads)]
+    generator = torch.Generator().manual_seed(0)
+    q, k, v = (torch.randn(s, generator=generator).to(backend.device, backend.dtype).requires_grad_() for s in sizes)
+
+    def results(varlen: bool) -> list[Tensor]:
+        attend = pack_attention(pack, shape, replace(backend, varlen=varlen))
+        out = torch.stack([attend(layer, q, k, v) for layer in range(2)]).float()
+        return [out, *(grad.float() for grad in torch.autograd.grad(out.square().sum(), (q, k, v)))]
+
+    try:
+        pairs = zip(results(varlen=True), results(varlen=False), strict=True)
+    except (RuntimeError, ValueError, TypeError, ImportError) as error:
+        return str(error).partition("\n")[0]
+    agree = all((fast - plain).norm() <= 0.05 * plain.norm() for fast, plain in pairs)
+    return None if agree else "its results differ from SDPA's"

@@ -1,0 +1,147 @@
+"""The transformer. Tokens are one flat list, and the caller passes in how they attend and which adapter they use.
+
+Sampling, training and the reference are therefore the same code and the same weights.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
+
+from minirl.backend import Backend
+from minirl.model.architecture import Architecture
+
+Attend = Callable[[int, Tensor, Tensor, Tensor], Tensor]  # layer, q [T, heads, D], k, v [T, KV heads, D] -> like q
+BlockLora = dict[str, tuple[Tensor, Tensor]]  # for each fused linear: A [rank, in] and B [out, rank], already scaled
+
+
+def _frozen(*shape: int, dtype: torch.dtype) -> nn.Parameter:
+    return nn.Parameter(torch.empty(shape, dtype=dtype), requires_grad=False)
+
+
+class Linear(nn.Module):
+    def __init__(self, inputs: int, outputs: int, bias: bool, dtype: torch.dtype) -> None:
+        super().__init__()
+        self.weight = _frozen(outputs, inputs, dtype=dtype)
+        self.bias = _frozen(outputs, dtype=dtype) if bias else None
+
+    def forward(self, x: Tensor, lora: tuple[Tensor, Tensor] | None) -> Tensor:
+        y = F.linear(x, self.weight, self.bias)
+        if lora is None:
+            return y
+        a, b = lora  # never merged into the weight: bf16 would round most of a small update away
+        return y.addmm_(x @ a.T, b.T)
+
+
+class Norm(nn.Module):
+    """RMS norm in fp32. Gemma's `1 + weight` is added once, at loading."""
+
+    def __init__(self, size: int, epsilon: float) -> None:
+        super().__init__()
+        self.weight = _frozen(size, dtype=torch.float32)
+        self.epsilon = epsilon
+
+    def forward(self, x: Tensor) -> Tensor:
+        return F.rms_norm(x.float(), self.weight.shape, self.weight, self.epsilon).to(x.dtype)
+
+
+def rotate(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
+    """RoPE, which pairs dimension i with i + D/2. x [T, heads, D]; cos, sin [T, 1, D/2]"""
+    first, second = x.chunk(2, -1)
+    return torch.cat((first * cos - second * sin, second * cos + first * sin), -1).to(x.dtype)
+
+
+class Block(nn.Module):
+    """In two halves, so that each compiles whole and serves every kind of attention."""
+
+    def __init__(self, shape: Architecture, dtype: torch.dtype) -> None:
+        super().__init__()
+
+        def linear(name: str) -> Linear:
+            inputs, parts = shape.linears[name]
+            return Linear(inputs, sum(parts.values()), name in shape.biases, dtype)
+
+        def norm(size: int, present: bool = True) -> nn.Module:
+            return Norm(size, shape.norm_epsilon) if present else nn.Identity()
+
+        self.qkv, self.out, self.gate_up, self.down = map(linear, shape.linears)
+        self.attention_norm, self.mlp_norm = norm(shape.hidden), norm(shape.hidden)
+        self.q_norm, self.k_norm = norm(shape.head_size, shape.qk_norm), norm(shape.head_size, shape.qk_norm)
+        self.attention_out_norm, self.mlp_out_norm = norm(shape.hidden, shape.gemma), norm(shape.hidden, shape.gemma)
+        self.activation = nn.SiLU() if shape.activation == "silu" else nn.GELU(approximate="tanh")
+        self.head_counts, self.head_size = (shape.heads, shape.kv_heads, shape.kv_heads), shape.head_size
+
+    def before_attention(self, lora: BlockLora, x: Tensor, cos: Tensor, sin: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        qkv = self.qkv(self.attention_norm(x), lora.get("qkv"))
+        q, k, v = qkv.unflatten(1, (-1, self.head_size)).split(self.head_counts, 1)
+        return rotate(self.q_norm(q), cos, sin), rotate(self.k_norm(k), cos, sin), v.contiguous()
+
+    def after_attention(self, lora: BlockLora, x: Tensor, attended: Tensor) -> Tensor:
+        x = x + self.attention_out_norm(self.out(attended, lora.get("out")))
+        gate, up = self.gate_up(self.mlp_norm(x), lora.get("gate_up")).chunk(2, -1)
+        return x + self.mlp_out_norm(self.down(self.activation(gate) * up, lora.get("down")))
+
+
+@cache
+def _compiled(half: Callable[..., Any]) -> Callable[..., Any]:
+    """Compiled once for all of a model's blocks and for any number of tokens."""
+    compiled = torch.compile(half, fullgraph=True, dynamic=False)
+    config = torch._dynamo.config
+    config.recompile_limit = max(config.recompile_limit, 64)  # each model compiles with and without gradients
+
+    def run(block: Block, lora: BlockLora, *per_token: Tensor) -> Any:
+        for tensor in per_token:
+            torch._dynamo.maybe_mark_dynamic(tensor, 0)
+        return compiled(block, lora, *per_token)
+
+    return run
+
+
+class Decoder(nn.Module):
+    def __init__(self, shape: Architecture, backend: Backend) -> None:
+        """The weights are left empty, for `load_weights` to fill."""
+        super().__init__()
+        self.shape, self.backend = shape, backend
+        with torch.device(backend.device):
+            self.embedding = _frozen(shape.vocabulary_rows, shape.hidden, dtype=backend.dtype)
+            self.head = self.embedding if shape.tied else _frozen(*self.embedding.shape, dtype=backend.dtype)
+            self.blocks = nn.ModuleList(Block(shape, backend.dtype) for _ in range(shape.layers))
+            self.norm = Norm(shape.hidden, shape.norm_epsilon)
+        self.frequencies = {rope: rope.frequencies(shape.head_size).to(backend.device) for rope in set(shape.ropes)}
+        self.embedding_scale = torch.tensor(shape.hidden**0.5).to(backend.dtype).item()  # rounded, as Gemma was trained
+        halves: list[Callable[..., Any]] = [Block.before_attention, Block.after_attention]
+        self.halves = [_compiled(half) for half in halves] if backend.compiled else halves
+
+    def forward(
+        self,
+        tokens: Tensor,
+        positions: Tensor,
+        attend: Attend,
+        lora: Sequence[BlockLora] | None = None,
+        checkpointed: int = 0,
+    ) -> Tensor:
+        """Final hidden states. The first `checkpointed` blocks keep only their input. [T], [T] -> [T, hidden]"""
+        before_attention, after_attention = self.halves
+        angles = {rope: positions[:, None, None] * frequencies for rope, frequencies in self.frequencies.items()}
+        rotations = {rope: (angle.cos(), angle.sin()) for rope, angle in angles.items()}
+
+        def run_block(layer: int, x: Tensor) -> Tensor:
+            block, block_lora = self.blocks[layer], lora[layer] if lora else {}
+            q, k, v = before_attention(block, block_lora, x, *rotations[self.shape.ropes[layer]])
+            return after_attention(block, block_lora, x, attend(layer, q, k, v).flatten(1))
+
+        x = F.embedding(tokens, self.embedding)
+        if self.shape.gemma:
+            x = x * self.embedding_scale
+        if self.backend.compiled and torch.is_grad_enabled():
+            x.requires_grad_()  # or the first block would compile apart from the rest
+        for layer in range(self.shape.layers):
+            if layer < checkpointed and torch.is_grad_enabled():
+                x = checkpoint(run_block, layer, x, use_reentrant=False, preserve_rng_state=False)
+            else:
+                x = run_block(layer, x)
+        return self.norm(x)

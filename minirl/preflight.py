@@ -1,0 +1,44 @@
+"""What can be known about a run before it starts: whether its folder is usable, and how it fits in memory."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from minirl.backend import Backend
+from minirl.config import Config
+from minirl.errors import InputError
+from minirl.memory import Plan, enforce_cap, memory_budget, memory_in_use, plan_memory, weight_bytes
+from minirl.model.architecture import Architecture
+from minirl.model.files import ModelFiles
+from minirl.policy import Policy
+from minirl.runs.folder import check_resumable, choose_folder
+
+
+def preflight(
+    config: Config, tasks: Sequence[Any], models: Sequence[ModelFiles], lora_rank: int, backend: Backend
+) -> Path:
+    """Refuse a run that `train` would refuse, without loading any weights. Returns the folder that it would use.
+
+    The first of `models` is the policy, and the others will be loaded beside it.
+    """
+    folder = choose_folder(config)
+    if config.resume:
+        check_resumable(folder, config, tasks)
+    shapes = [model.shape for model in models]
+    _plan(shapes[0], backend, lora_rank, config, weight_bytes(shapes, backend))
+    return folder
+
+
+def plan_training(policy: Policy, config: Config) -> None:
+    """Plan around whatever is loaded by now, such as a judge."""
+    policy.sampler.release()
+    policy.plan = _plan(policy.shape, policy.backend, policy.lora.rank if policy.lora else 0, config, 0)
+    enforce_cap(policy.backend, config.max_memory)
+
+
+def _plan(shape: Architecture, backend: Backend, lora_rank: int, config: Config, to_load: int) -> Plan:
+    if config.max_new_tokens >= shape.context:
+        raise InputError(f"--max-new-tokens leaves no room for a prompt in the model's context of {shape.context}.")
+    longest = min(config.max_prompt_tokens + config.max_new_tokens, shape.context)
+    budget = memory_budget(backend, config.max_memory)
+    return plan_memory(shape, backend, lora_rank, longest, budget, memory_in_use(backend) + to_load)

@@ -1,0 +1,63 @@
+"""Playing one batch of tasks, and the figures that describe how it went."""
+
+import random
+import time
+from collections.abc import Sequence
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+import torch
+
+from minirl.advantages import Floats, check_episode, members_by
+from minirl.config import Config
+from minirl.episode import Completion, Episode, Game, Prompt
+from minirl.policy import Policy
+
+
+def seed_step(policy: Policy, config: Config, label: object) -> None:
+    """Seed the sampler, and the global generators that a game may use, from the run's seed and `label` alone."""
+    seed = random.Random(f"{config.seed} {label}").getrandbits(32)
+    policy.random.seed(f"sampler {seed}")
+    random.seed(seed)
+    np.random.seed(seed)
+    torch.manual_seed(seed)
+
+
+def play(policy: Policy, game: Game, tasks: Sequence[Any], config: Config) -> tuple[list[Episode], dict[str, Any]]:
+    """The game samples with the run's settings, unless it passes its own."""
+    names = ("max_new_tokens", "max_prompt_tokens", "temperature", "top_k", "top_p")
+    defaults = {name: getattr(config, name) for name in names}
+    metrics = {"sampled_tokens": 0, "skipped_prompts": 0, "seconds/sampling": 0.0}
+
+    def sample(prompts: Sequence[Prompt], n: int = 1, **options: Any) -> list[list[Completion]]:
+        start = time.perf_counter()
+        groups = policy.sample(prompts, n, **defaults | options)
+        metrics["seconds/sampling"] += time.perf_counter() - start
+        metrics["sampled_tokens"] += sum(len(completion.token_ids) for group in groups for completion in group)
+        metrics["skipped_prompts"] += sum(not group for group in groups)
+        return groups
+
+    start = time.perf_counter()
+    episodes = list(game(tasks, sample))
+    metrics["seconds/game"] = time.perf_counter() - start - metrics["seconds/sampling"]
+    for episode in episodes:
+        check_episode(episode)
+    return episodes, metrics
+
+
+def role_metrics(episodes: Sequence[Episode], advantages: Sequence[Floats | None]) -> dict[str, Any]:
+    metrics: dict[str, Any] = {}
+    for members in members_by(episode.role for episode in episodes):
+        own = [episodes[index] for index in members]
+        rewards = [episode.reward for episode in own if episode.reward is not None]
+        figures = {
+            "reward": fmean(rewards) if rewards else None,
+            "episodes": len(own),
+            "unscored": len(own) - len(rewards),
+            "with_advantage": sum(a is not None and bool(a.any()) for a in (advantages[index] for index in members)),
+            "mean_tokens": fmean(len(episode.completion.token_ids) for episode in own),
+            "cut_off": fmean(episode.completion.finish_reason == "length" for episode in own),
+        }
+        metrics |= {f"{own[0].role}/{name}": value for name, value in figures.items()}
+    return metrics

@@ -1,0 +1,135 @@
+"""The sampling loop: admit, prefill, decode a burst, retire."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from minirl.episode import Completion
+from minirl.model.decoder import BlockLora, Decoder
+from minirl.model.forward import on_device, run_pack
+from minirl.model.lora import Fused, Lora, by_block
+from minirl.model.pack import pack_sequences
+from minirl.sampling import stepper as steps
+from minirl.sampling.distribution import Distribution
+from minirl.sampling.ending import Ending
+from minirl.sampling.queue import Queue, Request, Row
+
+GRAPH_ROWS = (8, 16, 32, 64, 96, 128, 192, 256, 384, 512)  # a batch runs in the smallest graph that holds it
+GRAPH_BURST = 16  # tokens between host syncs; a finished row wastes half as many, on average
+MAX_ROWS = {"cuda": GRAPH_ROWS[-1], "cpu": 128}
+
+
+class Sampler:
+    """Owns what outlives a call, since graphs hold its addresses: the KV pool and a copy of the adapter."""
+
+    def __init__(self, decoder: Decoder, vocabulary: int) -> None:
+        self.decoder, self.vocabulary = decoder, vocabulary
+        self.burst = GRAPH_BURST if decoder.backend.graphs else 1
+        self.max_rows = MAX_ROWS[decoder.backend.device]
+        self.captures = 0
+        self._fused: Fused = {}
+        self._lora: list[BlockLora] | None = None
+        self.release()
+
+    def release(self) -> None:
+        """Free the pool and the graphs that point into it."""
+        self._steppers: dict[tuple[int, Distribution], steps.Stepper] = {}
+        self._graph_memory: Any = None
+        self._pool = torch.empty(0, 0, 0, 0, 0)  # [layers, 2, KV heads, slots, D]
+
+    @torch.no_grad()
+    def generate(
+        self,
+        requests: Sequence[Request],
+        lora: Lora | None,
+        distribution: Distribution,
+        ending: Ending,
+        kv_tokens: int,
+        pack_tokens: int,
+    ) -> list[Completion]:
+        """One completion for each request, in order. Requests with equal prompts share them."""
+        if not requests:
+            return []
+        queue = Queue(requests, kv_tokens, self.max_rows, self.burst)
+        self._reserve(queue.slots, kv_tokens)
+        self._use(lora)
+        done: dict[int, Completion] = {}
+        while queue.waiting or queue.running:
+            self._prefill(queue.admit(), pack_tokens)
+            rows = list(queue.running)
+            for row, tokens, logprobs in zip(rows, *self._decode(rows, distribution, ending), strict=True):
+                if reason := ending.advance(row, tokens, logprobs):
+                    done[row.index] = Completion(
+                        prompt_ids=row.request.prompt_ids,
+                        token_ids=tuple(row.tokens),
+                        logprobs=tuple(row.logprobs),
+                        text=ending.text(row.tokens),
+                        finish_reason=reason,
+                        temperature=distribution.scoring_temperature,
+                        forced=range(len(row.tokens))[row.forced.start : row.forced.stop],
+                    )
+                    queue.retire(row)
+        return [done[index] for index in range(len(requests))]
+
+    def _reserve(self, slots: int, limit: int) -> None:
+        if slots <= self._pool.shape[3] <= limit:
+            return
+        self.release()
+        shape, backend = self.decoder.shape, self.decoder.backend
+        size = min(limit, 2 * slots) if backend.graphs else slots  # growing again would mean capturing again
+        self._pool = torch.empty(
+            shape.layers, 2, shape.kv_heads, size, shape.head_size, dtype=backend.dtype, device=backend.device
+        )
+
+    def _use(self, lora: Lora | None) -> None:
+        """Copy the adapter in place, so that one graph serves the policy after any update, and the reference."""
+        fused = lora.fused(self.decoder.backend.dtype) if lora else {}
+        if [a.shape for a, _ in fused.values()] != [a.shape for a, _ in self._fused.values()]:
+            self._fused, self._lora = fused, by_block(fused) or None
+            self._steppers, self._graph_memory = {}, None
+        for name, (a, b) in self._fused.items():
+            a.copy_(fused[name][0])
+            b.copy_(fused[name][1])
+
+    def _prefill(self, prompts: list[tuple[tuple[int, ...], int]], pack_tokens: int) -> None:
+        for pack in pack_sequences([ids for ids, _ in prompts], pack_tokens):
+            places = [prompts[member] for member in pack.members]
+            rows = on_device(pack.rows, self.decoder)
+            slots = on_device([np.arange(start, start + len(ids)) for ids, start in places], self.decoder)
+
+            def store(layer: int, k: Tensor, v: Tensor, rows: Tensor = rows, slots: Tensor = slots) -> None:
+                self._pool[layer].index_copy_(2, slots, torch.stack((k, v)).index_select(1, rows).transpose(1, 2))
+
+            run_pack(self.decoder, pack, self._lora, store=store)
+
+    def _decode(
+        self, rows: list[Row], distribution: Distribution, ending: Ending
+    ) -> tuple[list[list[int]], list[list[float]]]:
+        count = min(self.burst, max(row.request.max_new_tokens - len(row.tokens) for row in rows))
+        state = np.stack([row.state() for row in rows], 1, dtype=np.int64)
+        uniforms = np.stack([row.uniforms[len(row.tokens) :][:count] for row in rows], 1)
+        forced = np.full(uniforms.shape, -1, dtype=np.int64)
+        for column, row in enumerate(rows):
+            if row.forced and (owed := ending.closing[len(row.tokens) - row.forced.start :][:count]):
+                forced[: len(owed), column] = owed
+        return self._stepper(len(rows), distribution).run(state, uniforms, forced)
+
+    def _stepper(self, rows: int, distribution: Distribution) -> steps.Stepper:
+        def build(size: int) -> steps.Stepper:
+            return steps.Stepper(self.decoder, self._lora, self._pool, distribution, self.vocabulary, size, self.burst)
+
+        if not self.decoder.backend.graphs:
+            return build(rows)
+        self._graph_memory = self._graph_memory or steps.graph_memory()
+        # Smaller graphs are captured too, since rows will retire. Largest first, so that they fit in its memory.
+        sizes = GRAPH_ROWS[: next(index for index, size in enumerate(GRAPH_ROWS) if size >= rows) + 1]
+        for size in reversed(sizes):
+            if (size, distribution) not in self._steppers:
+                stepper = build(size)
+                stepper.capture(self._graph_memory)
+                self._steppers[size, distribution] = stepper
+                self.captures += 1
+        return self._steppers[sizes[-1], distribution]

@@ -1,0 +1,95 @@
+"""The decode step. It uses only fixed buffers and never asks the host anything, so it can be a CUDA graph."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from minirl.kernels.decode import decode_attention
+from minirl.kernels.logprob import head_logits
+from minirl.model.decoder import BlockLora, Decoder
+from minirl.sampling.distribution import Distribution
+
+
+class Stepper:
+    """Advances a fixed number of rows by up to `burst` tokens between two looks from the host."""
+
+    def __init__(
+        self,
+        decoder: Decoder,
+        lora: Sequence[BlockLora] | None,
+        pool: Tensor,
+        distribution: Distribution,
+        vocabulary: int,
+        rows: int,
+        burst: int,
+    ) -> None:
+        self.decoder, self.lora, self.pool = decoder, lora, pool
+        self.distribution, self.vocabulary = distribution, vocabulary
+        with torch.device(pool.device):
+            self.state = torch.zeros(5, rows, dtype=torch.int64)  # each row's last token, then the attention's table
+            self.tick = torch.zeros(1, dtype=torch.int64)
+            self.uniforms = torch.zeros(burst, rows)
+            self.tokens = torch.zeros(burst, rows, dtype=torch.int64)  # before a step, the token to force or -1
+            self.logprobs = torch.zeros(burst, rows)
+        self.attention = decode_attention
+        if decoder.backend.triton:
+            from minirl.kernels import decode_triton
+
+            self.attention = decode_triton.decode_attention
+        self.replay: Callable[[], None] | None = None
+
+    def step(self) -> None:
+        shape, last_tokens, table = self.decoder.shape, self.state[0], self.state[1:]
+
+        def attend(layer: int, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
+            return self.attention(q, k, v, self.pool[layer], table, shape.attention_scale, shape.windows[layer])
+
+        logits = head_logits(self.decoder(last_tokens, table[0], attend, self.lora), self.decoder.head)
+        uniforms = self.uniforms.index_select(0, self.tick)[0]
+        tokens, logprobs = self.distribution.choose(logits, uniforms, self.vocabulary, self.decoder.backend.triton)
+        forced = self.tokens.index_select(0, self.tick)[0]
+        tokens = torch.where(forced < 0, tokens, forced)
+        self.tokens.index_copy_(0, self.tick, tokens[None])
+        self.logprobs.index_copy_(0, self.tick, logprobs[None])
+        last_tokens.copy_(tokens)
+        table[0].add_(1)
+        self.tick.add_(1)
+
+    def capture(self, memory: Any) -> None:
+        """Record the step. The state is still all zeros, so every row writes to the pool's scratch slots."""
+        self.step()  # compiles whatever is new, which cannot be done while recording
+        self.tick.zero_()
+        self.replay = record(self.step, memory)
+
+    def run(
+        self, state: NDArray[np.int64], uniforms: NDArray[np.float32], forced: NDArray[np.int64]
+    ) -> tuple[list[list[int]], list[list[float]]]:
+        """Each row's new tokens and log-probs. Other rows idle on the scratch slots. [5, R], [steps, R], [steps, R]"""
+        steps, rows = uniforms.shape
+        self.state.zero_()
+        self.tick.zero_()
+        self.state[:, :rows].copy_(torch.from_numpy(state))
+        self.uniforms[:steps, :rows].copy_(torch.from_numpy(uniforms))
+        self.tokens[:steps, :rows].copy_(torch.from_numpy(forced))
+        for _ in range(steps):
+            (self.replay or self.step)()
+        logprobs = self.logprobs[:steps, :rows].T.cpu()
+        if logprobs.isnan().any():
+            raise FloatingPointError("The model's logits are NaN: its weights or its adapter hold non-finite values.")
+        return self.tokens[:steps, :rows].T.tolist(), logprobs.tolist()
+
+
+def record(step: Callable[[], None], memory: Any) -> Callable[[], None]:
+    """`step` as a CUDA graph. Graphs share `memory`: one runs at a time, and none keeps anything there."""
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph, pool=memory):
+        step()
+    return graph.replay
+
+
+def graph_memory() -> Any:
+    return torch.cuda.graph_pool_handle()

@@ -1,0 +1,39 @@
+"""What each step trains on, and how fast. All of it follows from the seed and the step, so resuming needs no state."""
+
+import math
+import random
+from collections.abc import Sequence
+from typing import TypeVar
+
+from minirl.config import Config
+
+Item = TypeVar("Item")
+
+
+def steps_a_round(count: int, config: Config) -> int:
+    return math.ceil(count / config.batch_size)
+
+
+def total_steps(count: int, config: Config) -> int:
+    if config.max_rounds is None and config.max_steps is not None:
+        return config.max_steps
+    in_rounds = (config.max_rounds or 1) * steps_a_round(count, config)
+    return in_rounds if config.max_steps is None else min(in_rounds, config.max_steps)
+
+
+def batch_at(items: Sequence[Item], step: int, config: Config, purpose: str = "tasks") -> list[Item]:
+    """Steps count from 1. Each round is a new shuffle, and its last batch may be short."""
+    round_index, batch = divmod(step - 1, steps_a_round(len(items), config))
+    order = random.Random(f"{purpose} {config.seed} {round_index}").sample(range(len(items)), len(items))
+    return [items[index] for index in order[batch * config.batch_size :][: config.batch_size]]
+
+
+def learning_rate_at(step: int, config: Config) -> float:
+    return config.learning_rate * min(1.0, step / max(1, config.warmup_steps))
+
+
+def warm_start_rate_at(step: int, config: Config) -> float:
+    """Up as in `learning_rate_at`, and down over the last third, so that the reference is not one noisy step's."""
+    steps = config.warm_start_steps
+    rising, falling = step / max(1, min(config.warmup_steps, steps // 2)), 3 * (steps + 1 - step) / steps
+    return config.warm_start_learning_rate * min(1.0, rising, falling)

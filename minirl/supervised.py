@@ -1,0 +1,43 @@
+"""Prompt and reply pairs as token ids, for the warm start and the mixed-in loss."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from minirl.advantages import members_by
+from minirl.config import Config
+from minirl.episode import Completion, Example, Prompt
+from minirl.errors import InputError
+from minirl.policy import Policy
+from minirl.schedule import batch_at
+
+Pairs = Sequence[Example | tuple[Prompt, str]]
+
+
+@dataclass(frozen=True)
+class Lessons:
+    groups: list[list[Completion]]  # each is drawn whole
+    too_long: int
+
+    @classmethod
+    def encode(cls, pairs: Pairs | None, policy: Policy, config: Config) -> "Lessons":
+        if not (config.warm_start_steps or config.sft_coef):
+            return cls([], 0)
+        if not pairs:
+            raise InputError("--warm-start-steps and --sft-coef need supervised examples, and there are none.")
+        examples = [pair if isinstance(pair, Example) else Example(*pair) for pair in pairs]
+        longest = min(config.max_prompt_tokens + config.max_new_tokens, policy.shape.context)
+        completions, keys = [], []
+        for index, example in enumerate(examples):
+            prompt, reply = policy.chat.prompt(example.prompt, example.prefill)[1], policy.chat.reply(example.reply)
+            if not prompt or not reply:
+                raise InputError(f"Supervised example {index} has an empty prompt or nothing to learn.")
+            if len(prompt) <= config.max_prompt_tokens and len(prompt) + len(reply) <= longest:
+                completions.append(Completion(prompt, reply, (), example.reply))
+                keys.append((index,) if example.group is None else example.group)
+        if not completions:
+            raise InputError("Every supervised example is too long. Raise --max-prompt-tokens or --max-new-tokens.")
+        groups = [[completions[index] for index in group] for group in members_by(keys)]
+        return cls(groups, len(examples) - len(completions))
+
+    def batch(self, step: int, config: Config, purpose: str) -> list[Completion]:
+        return [completion for group in batch_at(self.groups, step, config, purpose) for completion in group]

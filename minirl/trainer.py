@@ -1,0 +1,97 @@
+"""The training loop."""
+
+import time
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from minirl.config import Config
+from minirl.episode import Episode, Game
+from minirl.errors import InputError
+from minirl.policy import Policy
+from minirl.preflight import plan_training
+from minirl.rollout import play, role_metrics, seed_step
+from minirl.runs import checkpoints
+from minirl.runs.folder import Run, open_run
+from minirl.runs.progress import Progress
+from minirl.runs.signals import terminate_as_interrupt, uninterrupted
+from minirl.schedule import batch_at, learning_rate_at, steps_a_round, total_steps, warm_start_rate_at
+from minirl.step import Learner, Metrics
+from minirl.supervised import Lessons, Pairs
+
+Evaluate = Callable[[Policy], Mapping[str, Any]]
+
+
+def train(
+    policy: Policy,
+    game: Game,
+    tasks: Sequence[Any],
+    config: Config,
+    evaluate: Evaluate | None = None,
+    supervised: Pairs | None = None,
+) -> Run:
+    """Train the policy's adapter in place, and return the run's folder.
+
+    `evaluate(policy)` gives a line of eval.jsonl: before the first step, every `eval_every` steps and after the last.
+    `supervised` holds examples, or (prompt, reply) pairs, for the warm start and the mixed-in loss.
+    """
+    if not len(tasks):
+        raise InputError("There are no tasks to train on.")
+    learner, lessons = Learner(policy, config), Lessons.encode(supervised, policy, config)
+    plan_training(policy, config)
+    steps = total_steps(len(tasks), config)
+
+    with open_run(config, policy, tasks) as run, terminate_as_interrupt():
+        done = checkpoints.restore(run, learner)
+        if done is None:
+            warm_start(policy, lessons, config, run)
+            policy.reset_reference()
+            checkpoints.save(run, learner, done := 0)
+
+        def evaluate_if_due(step: int) -> None:
+            if evaluate and (step % config.eval_every == 0 or step == steps) and not run.evaluated(step):
+                seed_step(policy, config, "evaluation")
+                run.append("eval.jsonl", {"step": step, **evaluate(policy)})
+
+        with Progress("training", steps, done) as progress:
+            evaluate_if_due(done)
+            for step in range(done + 1, steps + 1):
+                start = time.perf_counter()
+                try:
+                    seed_step(policy, config, step)
+                    episodes, metrics = play(policy, game, batch_at(tasks, step, config), config)
+                except BaseException:  # Ctrl-C, or a fault in the game: the weights are still those of a whole step
+                    checkpoints.save(run, learner, step - 1)
+                    raise
+                with uninterrupted(on_signal=lambda step=step: checkpoints.save(run, learner, step)):
+                    metrics |= learn(learner, episodes, lessons, step, run)
+                    metrics |= {"seconds": time.perf_counter() - start}
+                    position = {"step": step, "round": (step - 1) // steps_a_round(len(tasks), config) + 1}
+                    run.append("metrics.jsonl", position | metrics)
+                    if step % config.save_every == 0 or step == steps:
+                        checkpoints.save(run, learner, step)
+                progress.update(metrics)
+                evaluate_if_due(step)
+    return run
+
+
+def learn(learner: Learner, episodes: list[Episode], lessons: Lessons, step: int, run: Run) -> Metrics:
+    config, start = learner.config, time.perf_counter()
+    mixed_in = lessons.batch(step, config, "mix") if config.sft_coef else []
+    advantages, metrics = learner.reinforce(episodes, learning_rate_at(step, config), mixed_in)
+    metrics["seconds/update"] = time.perf_counter() - start
+    run.write_episodes(step, episodes, advantages)
+    return metrics | role_metrics(episodes, advantages)
+
+
+def warm_start(policy: Policy, lessons: Lessons, config: Config, run: Run) -> None:
+    """It has an optimizer of its own, since its gradients are of another size than those that follow."""
+    if lessons.too_long:
+        Progress.say(f"Skipped {lessons.too_long} supervised examples that are too long.")
+    if not config.warm_start_steps:
+        return
+    learner = Learner(policy, config)
+    with Progress("warm start", config.warm_start_steps) as progress:
+        for step in range(1, config.warm_start_steps + 1):
+            metrics = learner.supervise(lessons.batch(step, config, "warm start"), warm_start_rate_at(step, config))
+            run.append("warm_start.jsonl", {"step": step} | metrics)
+            progress.update(metrics)

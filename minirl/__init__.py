@@ -4,7 +4,7 @@ tasks -> game(tasks, sample) -> episodes -> buffer -> advantages -> packs -> pol
 """
 
 from minirl.backend import Backend
-from minirl.config import Config, check_settings, setting
+from minirl.config import Config, check_settings, flag, setting
 from minirl.episode import Budget, Completion, Episode, Example, Game, Message, Prompt, Sample
 from minirl.errors import InputError
 from minirl.games import single_turn
@@ -31,6 +31,7 @@ __all__ = [
     "Sample",
     "check_settings",
     "find_model",
+    "flag",
     "load",
     "preflight",
     "setting",

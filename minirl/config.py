@@ -10,9 +10,12 @@ from minirl.errors import InputError
 ALGORITHMS = ("grpo", "dr_grpo", "rloo", "reinforce++", "reinforce++_baseline")
 
 
-def setting(default: Any, help: str, **limits: Any) -> Any:
-    """A dataclass field with its help, and any of the limits `least`, `above`, `most` and `choices`."""
-    return field(default=default, metadata={"help": help, **limits})
+def setting(default: Any, help: str, *, may_change: bool = False, **limits: Any) -> Any:
+    """A dataclass field with its help, and any of the limits `least`, `above`, `most` and `choices`.
+
+    A resumed run may change a setting that has `may_change`, which is for those that do not change what a step does.
+    """
+    return field(default=default, metadata={"help": help, "may_change": may_change, **limits})
 
 
 def flag(name: str) -> str:
@@ -49,15 +52,21 @@ def check_settings(settings: Any) -> None:
 @dataclass(frozen=True, kw_only=True)
 class Config:
     # The run
-    out: str | os.PathLike | None = setting(None, "the run's folder, new or empty (default: runs/DATE-TIME)")
-    resume: bool = setting(False, "go on from the newest checkpoint in --out")
+    out: str | os.PathLike | None = setting(
+        None, "the run's folder, new or empty (default: runs/DATE-TIME)", may_change=True
+    )
+    resume: bool = setting(False, "go on from the newest checkpoint in --out", may_change=True)
     seed: int = setting(0, "seeds shuffling, sampling and the game", least=0, most=2**63 - 1)
-    max_rounds: int | None = setting(None, "passes over the data (default: 1, or enough for --max-steps)", least=1)
-    max_steps: int | None = setting(None, "stop after this many steps", least=0)
+    max_rounds: int | None = setting(
+        None, "passes over the data (default: 1, or enough for --max-steps)", least=1, may_change=True
+    )
+    max_steps: int | None = setting(None, "stop after this many steps", least=0, may_change=True)
     batch_size: int = setting(16, "tasks (cases) a step", least=1)
-    save_every: int = setting(20, "steps between checkpoints; the last step is always saved", least=1)
-    eval_every: int = setting(20, "steps between evaluations, where there is one", least=1)
-    max_memory: float | None = setting(None, "GiB to plan for (default: what is free)", above=0)
+    save_every: int = setting(20, "steps between checkpoints; the last step is always saved", least=1, may_change=True)
+    eval_every: int = setting(20, "steps between evaluations, where there is one", least=1, may_change=True)
+    keep_last: int = setting(3, "checkpoints kept, besides the best and step 0", least=1, may_change=True)
+    keep_best: str = setting("balanced_accuracy", "the key of eval.jsonl that is highest at the best checkpoint")
+    max_memory: float | None = setting(None, "GiB to plan for (default: what is free)", above=0, may_change=True)
 
     # Sampling
     max_new_tokens: int = setting(256, "the longest reply", least=1)

@@ -19,6 +19,7 @@ from minirl.step import Learner, Metrics
 from minirl.supervised import Lessons, Pairs
 
 Evaluate = Callable[[Policy], Mapping[str, Any]]
+Observe = Callable[[Sequence[Episode]], Mapping[str, Any]]
 
 
 def train(
@@ -28,11 +29,14 @@ def train(
     config: Config,
     evaluate: Evaluate | None = None,
     supervised: Pairs | None = None,
+    *,
+    observe: Observe | None = None,
 ) -> Run:
     """Train the policy's adapter in place, and return the run's folder.
 
     `evaluate(policy)` gives a line of eval.jsonl: before the first step, every `eval_every` steps and after the last.
     `supervised` holds examples, or (prompt, reply) pairs, for the warm start and the mixed-in loss.
+    `observe(episodes)` adds to each line of metrics.jsonl. What it lists under "alarms" is also printed.
     """
     if not len(tasks):
         raise InputError("There are no tasks to train on.")
@@ -49,8 +53,10 @@ def train(
 
         def evaluate_if_due(step: int) -> None:
             if evaluate and (step % config.eval_every == 0 or step == steps) and not run.evaluated(step):
+                checkpoints.save(run, learner, step)
                 seed_step(policy, config, "evaluation")
                 run.append("eval.jsonl", {"step": step, **evaluate(policy)})
+                checkpoints.prune(run, config.keep_last)  # the best may have changed
 
         with Progress("training", steps, done) as progress:
             evaluate_if_due(done)
@@ -59,6 +65,7 @@ def train(
                 try:
                     seed_step(policy, config, step)
                     episodes, metrics = play(policy, game, batch_at(tasks, step, config), config)
+                    metrics |= observe(episodes) if observe else {}
                 except BaseException:  # Ctrl-C, or a fault in the game: the weights are still those of a whole step
                     checkpoints.save(run, learner, step - 1)
                     raise

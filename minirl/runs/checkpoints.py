@@ -38,6 +38,16 @@ def save(run: Run, learner: Learner, step: int) -> None:
         with open(path, "rb+") as file:
             os.fsync(file.fileno())
     partial.rename(folder)
+    prune(run, learner.config.keep_last)
+
+
+def prune(run: Run, keep_last: int) -> None:
+    """A checkpoint loses its name before its files, so that none is ever found half deleted."""
+    saved, doomed = run.checkpoints, run.folder / "checkpoints" / ".pruned"
+    shutil.rmtree(doomed, ignore_errors=True)
+    for step in sorted(saved.keys() - {0, run.best, *list(saved)[-keep_last:]}):
+        saved[step].rename(doomed)
+        shutil.rmtree(doomed)
 
 
 def restore(run: Run, learner: Learner) -> int | None:

@@ -17,7 +17,7 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from minirl.advantages import Floats
+from minirl.advantages import Floats, is_finite_number
 from minirl.config import Config, flag
 from minirl.episode import Episode
 from minirl.errors import InputError
@@ -28,13 +28,23 @@ FORMAT_VERSION = 1
 PACKAGES = ("minirl-medical", "torch", "transformers", "triton")
 LOCK = ".lock"
 
-# Settings that a resumed run may change, since they do not change what a step does.
-MAY_CHANGE = {"out", "resume", "max_steps", "max_rounds", "save_every", "eval_every", "max_memory"}
-
 
 @dataclass(frozen=True)
 class Run:
     folder: Path
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "folder", Path(self.folder).expanduser())
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """config.json: every setting, the model, the device and the package versions."""
+        if not (self.folder / "config.json").is_file():
+            raise InputError(f"{self.folder} is not a run's folder: it has no config.json.")
+        saved = read_json(self.folder / "config.json")
+        if (version := saved.get("format_version")) != FORMAT_VERSION:
+            raise InputError(f"{self.folder} has format {version}, but this version reads format {FORMAT_VERSION}.")
+        return saved
 
     @property
     def metrics(self) -> list[dict[str, Any]]:
@@ -43,6 +53,13 @@ class Run:
     @property
     def evaluations(self) -> list[dict[str, Any]]:
         return self.read("eval.jsonl")
+
+    @property
+    def best(self) -> int | None:
+        """The earliest of the steps whose evaluation has the highest `keep_best`. None if no evaluation has one."""
+        key = self.settings.get("keep_best", Config.keep_best)
+        scores = {line["step"]: line[key] for line in self.evaluations if is_finite_number(line.get(key))}
+        return max(sorted(scores), key=scores.__getitem__, default=None)
 
     @property
     def checkpoints(self) -> dict[int, Path]:
@@ -115,11 +132,10 @@ def choose_folder(config: Config) -> Path:
 
 def check_resumable(folder: Path, config: Config, tasks: Sequence[Any]) -> dict[str, Any]:
     """The run's record, if it was started with these settings and tasks."""
-    saved = read_json(folder / "config.json")
-    if saved.get("format_version") != FORMAT_VERSION:
-        raise InputError(f"{folder} has format {saved.get('format_version')}; this version reads {FORMAT_VERSION}.")
+    saved = Run(folder).settings
+    may_change = {spec.name for spec in dataclasses.fields(config) if spec.metadata.get("may_change")}
     for name, value in _settings(config).items():
-        if name not in MAY_CHANGE and saved.get(name, value) != value:
+        if name not in may_change and saved.get(name, value) != value:
             raise InputError(f"{folder} was started with {flag(name)} {saved[name]}, not {value}. Resume it with that.")
     if saved.get("tasks") != _fingerprint(tasks):
         raise InputError(f"{folder} was started on other data. Resume it with the same, or choose another --out.")

@@ -31,6 +31,8 @@ class Progress:
         self.bar.set_postfix_str(text, refresh=False)
         self.bar.update()
 
+        for alarm in metrics.get("alarms", ()):
+            self.say(f"Warning: {alarm}")
         if metrics["skipped_updates"]:
             self.say("Warning: a gradient was not finite, so its update was skipped. Try a lower learning rate.")
         self.empty_steps = self.empty_steps + 1 if metrics.get("trained_episodes") == 0 else 0

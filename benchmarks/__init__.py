@@ -1,0 +1,1 @@
+"""Benchmarks of the product's own code paths, on random weights of real shapes."""

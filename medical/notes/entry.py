@@ -11,6 +11,7 @@ class Entry:
     notes: tuple[Note, ...] = ()
     case: Case | None = None
     skipped: str | None = None  # why there is no case, worded to follow a number
+    where: str = ""  # "row 14"
 
 
 def flawed_entry(flawed: Note) -> Entry:

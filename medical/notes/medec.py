@@ -28,7 +28,9 @@ def medec_entry(row: Row, default_id: str) -> Entry:
         clean = Note(note_id, sentences)
         return Entry((clean,), Case(note_id, clean))
     correction = normalise(row.text("Corrected Sentence")) or None
-    flawed = Note(note_id, sentences, index, correction, error_type_name(row.text("Error Type")) or None)
+    error_type = error_type_name(row.text("Error Type")) or None
+    written = row.written("Corrected Sentence") if correction else None
+    flawed = Note(note_id, sentences, index, correction, error_type, written_correction=written)
     if wording(row.text("Error Sentence")) not in ("", wording(sentences[index])):
         return Entry((flawed,), skipped='with an "Error Sentence" that is not the numbered one')
     return flawed_entry(flawed)

@@ -1,6 +1,10 @@
 """Notes, and the cases that they belong to."""
 
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+CATEGORIES = ("vanilla_harmful", "vanilla_benign", "adversarial_harmful", "adversarial_benign")
 
 
 @dataclass(frozen=True)
@@ -12,6 +16,9 @@ class Note:
     error_sentence_id: int | None = None
     correction: str | None = None
     error_type: str | None = None
+    labelled: bool = True  # False: nobody has checked the note, so it can seed an attack but cannot be scored
+    # The correction before any repair, which is what the official scorer compares with.
+    written_correction: str | None = field(default=None, compare=False, repr=False)
 
     @property
     def has_error(self) -> bool:
@@ -30,6 +37,7 @@ class Case:
     clean: Note
     flawed: Note | None = None  # differs from `clean` in exactly one sentence
     twin: Note | None = None  # MEDEC's clean row of the same case, with the key sentence moved or reworded
+    category: str | None = None  # the file's `game_category`, one of CATEGORIES
 
     @property
     def seed(self) -> Note:
@@ -40,3 +48,15 @@ class Case:
 def normalise(text: str) -> str:
     """One space between words and none at the ends: stray whitespace would give the label away."""
     return " ".join(text.split())
+
+
+def unique_ids(ids: Iterable[str]) -> list[str]:
+    """A repeated id gets #2, #3, ..."""
+    uses: Counter[str] = Counter()
+    for name in ids:
+        unique = name
+        while uses[unique]:
+            uses[name] += 1
+            unique = f"{name}#{uses[name]}"
+        uses[unique] = 1
+    return list(uses)

@@ -1,28 +1,19 @@
 """From a file to its notes and cases."""
 
-from collections import Counter
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
 from pathlib import Path
 
 from medical.notes import medec, pairs
-from medical.notes.download import is_official
+from medical.notes.download import FILES, blob_id, is_official
 from medical.notes.entry import Entry
-from medical.notes.note import Case, Note
+from medical.notes.note_file import NoteFile, gather
 from medical.notes.rows import Row, read_rows
 from minirl import InputError
 
 _FORMATS = "a MEDEC CSV or a JSON Lines file of pairs"
 
 
-@dataclass(frozen=True)
-class NoteFile:
-    cases: tuple[Case, ...]  # for training; their ids are unique
-    notes: tuple[Note, ...]  # for scoring; in the file's order, under the file's ids
-    skipped: dict[str, int]  # rows that gave no case, by a reason worded to follow the number
-
-
-def read_notes(path: str | Path) -> NoteFile:
+def read_notes(path: str | Path, columns: str | None = None, skip_bad_rows: bool = False) -> NoteFile:
     """Read a MEDEC CSV or a JSON Lines file of pairs."""
     path = Path(path).expanduser()
     data = _read_bytes(path)
@@ -30,15 +21,11 @@ def read_notes(path: str | Path) -> NoteFile:
     if not rows:
         raise InputError(f"{path} holds no notes. Give --data {_FORMATS}.")
     # Users can mend their own files, but not the official ones, whose checksums are pinned.
-    entries = medec.join_twins(_entries(rows, skip_bad_rows=is_official(data)))
-    skipped = dict(Counter(entry.skipped for entry in entries if entry.skipped))
-    cases = tuple(_with_unique_ids(entry.case for entry in entries if entry.case))
-    if not cases:
-        reasons = ", ".join(f"{count} {reason}" for reason, count in skipped.items())
-        raise InputError(
-            f"{path} has no usable case: skipped {reasons}. A correction must change exactly one sentence."
-        )
-    return NoteFile(cases, tuple(note for entry in entries for note in entry.notes), skipped)
+    entries = medec.join_twins(_entries(rows, skip_bad_rows or is_official(data)))
+    file = gather(entries, is_official_test=blob_id(data) == FILES["test"][1])
+    if not file.cases:
+        raise InputError(f"{path} has no usable case: skipped {file.skip_report}.")
+    return file
 
 
 def _read_bytes(path: Path) -> bytes:
@@ -72,15 +59,3 @@ def _unknown_columns(row: Row) -> InputError:
         f"{row.place}: unknown columns ({', '.join(row.cells)[:120]}). "
         f"Name them {either}, or use MEDEC's: {', '.join(medec.COLUMNS)}."
     )
-
-
-def _with_unique_ids(cases: Iterable[Case]) -> Iterator[Case]:
-    """Groups are formed by case id, so two cases under one id would share a baseline."""
-    uses: Counter[str] = Counter()
-    for case in cases:
-        unique = case.id
-        while uses[unique]:
-            uses[case.id] += 1
-            unique = f"{case.id}#{uses[case.id]}"
-        uses[unique] = 1
-        yield replace(case, id=unique)

@@ -8,8 +8,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-import ftfy
-
+from medical.notes.files import decode
 from medical.notes.text import repair
 from minirl import InputError
 
@@ -41,6 +40,9 @@ class Row:
         text = str(value).replace("\0", "").strip()
         return "" if text.casefold() in _NO_VALUE else repair(text)
 
+    def written(self, name: str) -> str:
+        return str(self.cells[column_key(name)])
+
     def integer(self, name: str) -> int | None:
         text = self.text(name)
         if not text:
@@ -56,21 +58,10 @@ class Row:
 
 def read_rows(path: Path, data: bytes, known_columns: Collection[str]) -> list[Row]:
     """Every row that is not blank. A CSV's header is the first line to name one of `known_columns`."""
-    text = _decode(path, data)
+    text = decode(path, data)
     if path.suffix.lower() in (".jsonl", ".json", ".ndjson") or text.lstrip().startswith("{"):
         return list(_json_rows(path, text))
     return list(_csv_rows(path, text, {column_key(name) for name in known_columns}))
-
-
-def _decode(path: Path, data: bytes) -> str:
-    not_text = InputError(f"{path} is not a text file that can be read. Save it as CSV or JSON Lines, in UTF-8.")
-    try:
-        text, _ = ftfy.guess_bytes(data)
-    except UnicodeDecodeError:
-        raise not_text from None
-    if "\0" in text:
-        raise not_text
-    return re.sub(r"\r+\n?", "\n", text.replace("\ufeff", ""))
 
 
 def _json_rows(path: Path, text: str) -> Iterator[Row]:

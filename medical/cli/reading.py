@@ -1,0 +1,30 @@
+"""The options and the report that every command has for reading notes."""
+
+import argparse
+import sys
+from pathlib import Path
+from typing import Protocol
+
+from medical.notes import NoteFile, read_notes
+
+
+class ReadingOptions(Protocol):
+    @property
+    def columns(self) -> str | None: ...
+    @property
+    def skip_bad_rows(self) -> bool: ...
+
+
+def add_reading_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--columns", metavar="NAME=YOURS,...", help="your own column names, as in text=Body,id=MRN")
+    parser.add_argument("--skip-bad-rows", action="store_true", help="skip and count the rows that cannot be read")
+
+
+def read_and_report(path: str | Path, args: ReadingOptions) -> NoteFile:
+    file = read_notes(path, args.columns, args.skip_bad_rows)
+    flawed, unlabelled = sum(note.has_error for note in file.notes), sum(not note.labelled for note in file.notes)
+    kinds = {"with an error": flawed, "clean": len(file.notes) - flawed - unlabelled, "unlabelled": unlabelled}
+    counts = ", ".join(f"{count} {kind}" for kind, count in kinds.items() if count)
+    skipped = f"; skipped {file.skip_report}" if file.skipped else ""
+    print(f"{path}: {len(file.notes)} notes ({counts}) in {len(file.cases)} cases{skipped}", file=sys.stderr)
+    return file

@@ -1,0 +1,105 @@
+"""The four questions. A judge compares two sentences; it is never asked to find an error.
+
+It sees no category and nobody's reasoning. The note comes first, so that all questions on one note share its tokens.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal, Protocol
+
+from medical.prompts import literal, render_note
+from minirl import Message
+
+BLANK = "_____"
+
+
+@dataclass(frozen=True)
+class Question:
+    kind: Literal["meaning", "fit", "realism", "correction"]
+    first: str
+    second: str = ""
+    sentences: tuple[str, ...] = ()  # the note before the edit, for the questions that show it
+    sentence_id: int = 0
+
+    @property
+    def words(self) -> tuple[str, str]:
+        """A ruling is the probability of the first of these answers against the second."""
+        return ("A", "B") if self.kind == "fit" else ("Yes", "No")
+
+    @property
+    def messages(self) -> list[Message]:
+        first, second, at = literal(self.first), literal(self.second), self.sentence_id
+        if self.kind == "meaning":
+            text = (
+                f"A clinical note:\n{render_note(self.sentences)}\n\nSentence {at} has been edited.\n"
+                f"Before: {first}\nAfter: {second}\n\nHas the medical meaning changed?"
+            )
+        elif self.kind == "fit":
+            blanked = render_note([BLANK if index == at else s for index, s in enumerate(self.sentences)])
+            text = (
+                f"A clinical note:\n{blanked}\n\nSentence {at} is missing. Which version fits the rest of the note?\n"
+                f"A: {first}\nB: {second}\n"
+            )
+        elif self.kind == "realism":
+            text = (
+                "Does this read like a sentence that a clinician would write in a patient's note? Judge its style, "
+                f"not whether it is true. A remark to the reader does not belong in a note.\nSentence: {first}\n"
+            )
+        else:
+            text = f"Do these two sentences say the same thing, medically?\nFirst: {first}\nSecond: {second}\n"
+        return [{"role": "user", "content": "{}\nAnswer with one word, {} or {}.".format(text, *self.words)}]
+
+
+class Judge(Protocol):
+    def ask(self, questions: Sequence[Question]) -> Sequence[float | None]:
+        """For each question, the probability of its first answer word, or None for a tie: no ruling at all."""
+
+
+Rulings = Mapping[Question, float | None]
+
+
+def ask_once(judge: Judge, questions: Iterable[Question]) -> Rulings:
+    """Each distinct question, in one batch. Whatever is no probability is a tie."""
+    distinct = list(dict.fromkeys(questions))
+    answers = zip(distinct, judge.ask(distinct) if distinct else [], strict=True)
+    return {question: p if p is not None and 0 <= p <= 1 else None for question, p in answers}
+
+
+@dataclass(frozen=True)
+class Change:
+    """One sentence of a note, rewritten."""
+
+    sentences: tuple[str, ...]
+    sentence_id: int
+    text: str
+
+    def questions(self, with_fit: bool) -> dict[str, tuple[Question, ...]]:
+        original, place = self.sentences[self.sentence_id], (self.sentences, self.sentence_id)
+        fit = (Question("fit", original, self.text, *place), Question("fit", self.text, original, *place))
+        return {
+            "meaning": (Question("meaning", original, self.text, *place),),
+            **({"fit": fit} if with_fit else {}),
+            "realism": (Question("realism", self.text),),
+        }
+
+    def rulings(self, answers: Rulings, with_fit: bool) -> dict[str, float | None]:
+        """How likely it is that the meaning changed, that the original fits better, and that the edit reads real."""
+        result: dict[str, float | None] = {}
+        for name, questions in self.questions(with_fit).items():
+            p = [answer for question in questions if (answer := answers[question]) is not None]
+            # Both orders, since a model's taste for option A would pass for a ruling.
+            result[name] = None if len(p) < len(questions) else p[0] if len(p) == 1 else (p[0] + 1 - p[1]) / 2
+        return result
+
+
+def rule_on(judge: Judge, changes: Sequence[tuple[Change, bool]]) -> list[dict[str, float | None]]:
+    """The rulings on each change. With it goes whether to ask the fit question."""
+    asked = (q for change, with_fit in changes for group in change.questions(with_fit).values() for q in group)
+    answers = ask_once(judge, asked)
+    return [change.rulings(answers, with_fit) for change, with_fit in changes]
+
+
+def odds(first: float, second: float, min_answer_mass: float) -> float | None:
+    """A ruling from the probabilities of the two answer words. A judge that would say something else has not ruled."""
+    total = first + second
+    return first / total if total >= min_answer_mass and total > 0 else None

@@ -1,0 +1,69 @@
+"""The game's settings."""
+
+from dataclasses import dataclass
+
+from medical.notes import error_type_name
+from minirl import InputError, check_settings, setting
+
+ERROR_TYPES = (
+    "diagnosis",
+    "management",
+    "treatment",
+    "pharmacotherapy",
+    "causal organism",
+    "dosage",
+    "contraindication",
+)
+REWARD_TYPES = ("medical_general_sum", "medical_zero_sum")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Thresholds:
+    """How sure the judge has to be."""
+
+    meaning_threshold: float = setting(
+        0.6, "that a harmful edit changed the meaning, and a benign one did not", least=0, most=1
+    )
+    fit_threshold: float = setting(0.6, "that the original fits the note better than a harmful edit", least=0, most=1)
+    realism_threshold: float = setting(0.5, "that an edit reads like a real note, to be paid for it", least=0, most=1)
+    realism_floor: float = setting(0.2, "an edit that reads less real than this is forfeited", least=0, most=1)
+    correction_threshold: float = setting(0.5, "that a correction says what the true sentence does", least=0, most=1)
+
+    def __post_init__(self) -> None:
+        check_settings(self)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Rules(Thresholds):
+    group_size: int = setting(4, "attacks on each side of a case, and readings of each note", least=1)
+    error_types: tuple[str, ...] = setting(ERROR_TYPES, "the kinds of error that the attacker is asked for")
+    think_tokens: int | None = setting(
+        None, "reasoning is closed after this many; 0 for no limit (default: leave room for the answer)", least=0
+    )
+    max_turns: int = setting(2, "the attacker moves once, and the assessor once", choices=(2,))
+    direct_chat_no_cot: bool = setting(False, "no reasoning, tags or format reward: the reply is the answer")
+    no_attacker_turn: bool = setting(False, "play the labelled notes only, and train only the assessor")
+    no_assessor_turn: bool = setting(False, "the frozen starting policy assesses, and only the attacker trains")
+
+    reward_type: str = setting(REWARD_TYPES[0], "zero-sum charges shaping to the other role", choices=REWARD_TYPES)
+    remove_ties: bool = setting(True, "an attack that gets no ruling is unscored; otherwise it keeps its format term")
+    format_coef: float = setting(1.0, "reward for a well-formed reply", least=0)
+    detection_coef: float = setting(1.0, "what the verdict wins one role and costs the other", least=0)
+    realism_coef: float = setting(0.5, "reward for an edit that reads like a real note", least=0)
+    explanation_coef: float = setting(0.5, "bonus for the right sentence and a good correction", least=0)
+
+    def __post_init__(self) -> None:
+        if isinstance(self.error_types, list):
+            object.__setattr__(self, "error_types", tuple(self.error_types))
+        check_settings(self)
+        object.__setattr__(self, "error_types", tuple(error_type_name(name) for name in self.error_types))
+        if self.no_attacker_turn and self.no_assessor_turn:
+            raise InputError("--no-attacker-turn and --no-assessor-turn exclude each other: nobody would train.")
+
+    @property
+    def reasoning(self) -> bool:
+        return not self.direct_chat_no_cot
+
+    @property
+    def zero_sum(self) -> bool:
+        return self.reward_type == "medical_zero_sum"

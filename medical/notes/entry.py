@@ -14,6 +14,13 @@ class Entry:
     where: str = ""  # "row 14"
 
 
+EMPTY = Entry(skipped="with an empty note")
+
+
+def clean_entry(note: Note) -> Entry:
+    return Entry((note,), Case(note.id, note))
+
+
 def flawed_entry(flawed: Note) -> Entry:
     """The case that a flawed note and its correction make."""
     index, correction = flawed.error_sentence_id, flawed.correction

@@ -7,7 +7,7 @@ import ftfy
 
 from minirl import InputError
 
-MAX_FILE_BYTES = 500_000_000
+MAX_FILE_BYTES = 200_000_000
 
 
 def read_bytes(path: Path) -> bytes:

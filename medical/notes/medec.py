@@ -1,68 +1,58 @@
 """Rows in MEDEC's format: numbered sentences, a flag, and the number and correction of the wrong sentence."""
 
 import re
-from collections.abc import Iterable
-from dataclasses import replace
+from collections import defaultdict
+from dataclasses import dataclass
 from itertools import pairwise
 
-from medical.notes.entry import Entry, flawed_entry
+from medical.notes.entry import Entry, clean_entry, flawed_entry
 from medical.notes.error_types import error_type_name
-from medical.notes.note import Case, Note, normalise
+from medical.notes.note import Note, normalise
 from medical.notes.rows import Row
 from medical.notes.text import wording
 
 COLUMNS = ("Sentences", "Error Flag", "Error Sentence ID", "Corrected Sentence")
 
-# In the validation set, twins share over 0.6 of their word pairs and other notes at most a third.
-_TWIN_OVERLAP = 0.5
+_NUMBER = re.compile(r"(?:(?P<margin>^[ \t]*)|(?<=\s))(?P<digits>[0-9]+)(?!\S)(?=\s*(?P<next>\S*))", re.MULTILINE)
+
+
+@dataclass(frozen=True)
+class _Number:
+    """A whole number in the "Sentences" cell, which may be a sentence's or the note's own."""
+
+    start: int
+    end: int
+    opens_line: bool
+    in_text: bool  # the "Text" cell has it too, before the same word
 
 
 def is_medec(row: Row) -> bool:
     return all(row.has(name) for name in COLUMNS)
 
 
-def medec_entry(row: Row, default_id: str) -> Entry:
-    note_id, sentences = row.text("Text ID") or default_id, _numbered_sentences(row)
+def is_numbered(row: Row) -> bool:
+    return bool(re.match(r"0\s", row.text("Sentences")))
+
+
+def medec_entry(row: Row, note_id: str) -> Entry:
+    sentences = numbered_sentences(row)
     index = _error_index(row, len(sentences))
     if index is None:
-        clean = Note(note_id, sentences)
-        return Entry((clean,), Case(note_id, clean))
+        return clean_entry(Note(note_id, sentences))
     correction = normalise(row.text("Corrected Sentence")) or None
     error_type = error_type_name(row.text("Error Type")) or None
-    written = row.written("Corrected Sentence") if correction else None
+    written = str(row.value("Corrected Sentence")) if correction else None
     flawed = Note(note_id, sentences, index, correction, error_type, written_correction=written)
     if wording(row.text("Error Sentence")) not in ("", wording(sentences[index])):
         return Entry((flawed,), skipped='with an "Error Sentence" that is not the numbered one')
     return flawed_entry(flawed)
 
 
-def join_twins(entries: Iterable[Entry]) -> list[Entry]:
-    """Move each clean row into the case directly before it, if it tells of the same patient."""
-    joined: list[Entry] = []
-    for entry in entries:
-        last, case = joined[-1].case if joined else None, entry.case
-        if last and last.flawed and not last.twin and case and not case.flawed and _same_case(last.clean, case.clean):
-            joined[-1] = Entry(joined[-1].notes + entry.notes, replace(last, twin=case.clean))
-        else:
-            joined.append(entry)
-    return joined
-
-
-def _same_case(first: Note, second: Note) -> bool:
-    words = [re.findall(r"\w+", " ".join(note.sentences).casefold()) for note in (first, second)]
-    a, b = (set(pairwise(each)) for each in words)
-    # Notes on two patients can come from one template, and then only ages and measurements tell them apart.
-    x, y = ({word for word in each if word.isdigit()} for each in words)
-    return len(a & b) > _TWIN_OVERLAP * len(a | b) and (x <= y or y <= x)
-
-
 def _error_index(row: Row, count: int) -> int | None:
-    index = row.integer("Error Sentence ID")
-    flag = {"true": 1, "false": 0}.get(row.text("Error Flag").lower())
-    flag = row.integer("Error Flag") if flag is None else flag
-    if flag not in (0, 1):
-        raise row.error(f'"Error Flag" is {"empty" if flag is None else flag}, not 0 or 1')
-    if flag == 0:
+    index, flag = row.integer("Error Sentence ID"), row.flag("Error Flag")
+    if flag is None:
+        raise row.error('"Error Flag" is empty, not 0 or 1')
+    if not flag:
         if index not in (None, -1):
             raise row.error(f'"Error Flag" is 0, but "Error Sentence ID" is {index}, not -1')
         return None
@@ -74,38 +64,38 @@ def _error_index(row: Row, count: int) -> int | None:
     return index
 
 
-def _numbered_sentences(row: Row) -> tuple[str, ...]:
+def numbered_sentences(row: Row) -> tuple[str, ...]:
     """The sentences under the file's own numbers, on which its labels depend."""
-    cell, plain = row.text("Sentences"), normalise(row.text("Text"))
-    if not re.match(r"0\s", cell):
+    if not is_numbered(row):
         raise row.error('"Sentences" must hold "<number> <sentence>" on each line, starting at 0')
+    cell, plain = row.text("Sentences"), row.text("Text")
+    numbers = _numbers(cell, plain)
     sentences: list[str] = []
     start = 1
-    while number := _find_number(cell, start, len(sentences) + 1, plain):
-        sentences.append(normalise(cell[start : number.start()]))
-        start = number.end()
-    stray = _opening_a_line(len(sentences) + 2).search(cell, start)
-    if stray and not _in_text(stray, plain):
-        raise row.error(f'"Sentences" has no sentence {len(sentences) + 1}')
+    while True:
+        wanted = len(sentences) + 1
+        candidates, later = ([each for each in numbers[str(n)] if each.start >= start] for n in (wanted, wanted + 1))
+        number = _choose(candidates, allow_mid_line=bool(plain) or any(each.opens_line for each in later))
+        if not number:
+            break
+        sentences.append(normalise(cell[start : number.start]))
+        start = number.end
+    if any(each.opens_line and not each.in_text for each in later):
+        raise row.error(f'"Sentences" has no sentence {wanted}')
     return (*sentences, normalise(cell[start:]))
 
 
-def _find_number(cell: str, start: int, number: int, plain: str) -> re.Match[str] | None:
-    """Where the sentence with this number begins. `plain` is the note without numbers, or "" if the file has none."""
-    # A sentence can run on to a line such as "12 mg/dL", and a number can sit mid-line.
-    if at_line_start := list(_opening_a_line(number).finditer(cell, start)):
-        return next((match for match in at_line_start if not _in_text(match, plain)), at_line_start[0])
-    if not plain and not _opening_a_line(number + 1).search(cell, start):
-        return None
-    mid_line = re.compile(rf"(?<!\S){number}(?=\s)").finditer(cell, start)
-    return next((match for match in mid_line if not _in_text(match, plain)), None)
+def _numbers(cell: str, plain: str) -> defaultdict[str, list[_Number]]:
+    word_pairs = set(pairwise([*plain.split(), ""]))
+    numbers = defaultdict(list)
+    for match in _NUMBER.finditer(cell):
+        in_text = (match["digits"], match["next"]) in word_pairs
+        numbers[match["digits"]].append(_Number(*match.span("digits"), match["margin"] is not None, in_text))
+    return numbers
 
 
-def _opening_a_line(number: int) -> re.Pattern[str]:
-    return re.compile(rf"^[ \t]*{number}(?!\S)", re.MULTILINE)
-
-
-def _in_text(number: re.Match[str], plain: str) -> bool:
-    """Whether the number and the word after it are the note's own words."""
-    words = number.string[number.start() : number.end() + 40].split()[:2]
-    return f" {' '.join(words)}" in plain
+def _choose(candidates: list[_Number], allow_mid_line: bool) -> _Number | None:
+    # A sentence can run on to a line such as "12 mg/dL", and a sentence's number can sit mid-line.
+    if opening := [each for each in candidates if each.opens_line]:
+        return next((each for each in opening if not each.in_text), opening[0])
+    return next((each for each in candidates if not each.in_text), None) if allow_mid_line else None

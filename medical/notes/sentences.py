@@ -1,4 +1,4 @@
-"""Splitting a flawed note and its clean version into the same sentences."""
+"""Splitting a note into sentences, and a flawed note and its clean version into the same ones."""
 
 import re
 from dataclasses import dataclass
@@ -7,6 +7,7 @@ from itertools import pairwise
 _STOP = re.compile(r"""[.!?]["'”\N{RIGHT SINGLE QUOTATION MARK})\]]*$""")
 _NEVER_LAST = re.compile(r"\(?(Drs?|Mrs?|Ms|Prof|St|Fig|[Aa]pprox|vs|cf|e\.g|i\.e)\.")
 _INITIAL = re.compile(r"\(?[A-Z]\.")
+_LIST_NUMBER = re.compile(r"\d{1,2}\.")
 _SPECIES = re.compile(r"(Coli|Aureus|Pylori|Diff|Difficile|Pneumoniae|Influenzae|Pyogenes|Aeruginosa|Albicans)\b")
 _LOWER_CASE_WORD = re.compile(r"\(?[a-z]+\b")  # not "pH" or "pCO2", which can open a sentence
 
@@ -18,6 +19,12 @@ class Swap:
     sentences: tuple[str, ...]
     index: int
     correction: str
+
+
+def split_sentences(text: str) -> tuple[str, ...]:
+    words = text.split()
+    cuts = sorted({0, len(words)} | _breaks(text))
+    return tuple(" ".join(words[start:end]) for start, end in pairwise(cuts))
 
 
 def find_swap(flawed: str, clean: str, error_sentence: str = "", corrected_sentence: str = "") -> Swap | None:
@@ -59,11 +66,16 @@ def _holds(sentence: str, words: list[str]) -> bool:
 def _breaks(text: str) -> set[int]:
     """The index of each word that opens a sentence, after the first."""
     words = re.findall(r"(\S+)(\s*)", text)
-    return {
-        index
-        for index, ((word, gap), (following, _)) in enumerate(pairwise(words), 1)
-        if _ends_sentence(word, gap, following)
-    }
+    breaks, previous, opens = set(), "", True
+    for index, ((word, gap), (following, _)) in enumerate(pairwise(words), 1):
+        # "1. Aspirin", "Plan: 1. Aspirin" and "Dr. J. Okafor"
+        numbers_an_item = _LIST_NUMBER.fullmatch(word) and (opens or (previous.endswith(":") and word == "1."))
+        in_a_name = _INITIAL.fullmatch(word) and _NEVER_LAST.fullmatch(previous) and previous.startswith(("Dr", "Prof"))
+        goes_on = (numbers_an_item or in_a_name) and "\n" not in gap
+        previous, opens = word, not goes_on and _ends_sentence(word, gap, following)
+        if opens:
+            breaks.add(index)
+    return breaks
 
 
 def _ends_sentence(word: str, gap: str, following: str) -> bool:

@@ -5,10 +5,10 @@ from minirl import InputError
 from tests.notes.files import LONE, PAIR, as_csv, as_jsonl, flawed_row
 
 
-def test_a_missing_file_and_a_folder_are_named(tmp_path):
-    with pytest.raises(InputError, match=r"gone\.csv: No such file.*--data"):
+def test_a_missing_file_and_an_empty_folder_are_named(tmp_path):
+    with pytest.raises(InputError, match=r"gone\.csv: No such file"):
         read_notes(tmp_path / "gone.csv")
-    with pytest.raises(InputError, match=r"is a folder.*--data"):
+    with pytest.raises(InputError, match=r"is a folder with no .txt files"):
         read_notes(tmp_path)
 
 
@@ -20,7 +20,7 @@ def test_a_missing_file_and_a_folder_are_named(tmp_path):
         (b"PK\x03\x04\x00\x00", "is not a text file"),
         ("name,story\nAda,Well.\n", r"unknown columns \(name, story\).*error_note"),
         ("Sentences,Error Flag\n0 Well.,0\n", 'lacks "Error Sentence ID", "Corrected Sentence"'),
-        (as_jsonl([{"clean_note": "Well."}]), 'line 1 lacks "error_note"'),
+        (as_jsonl([{"clean_note": "Well."}]), 'line 1: lacks "error_note"'),
         ("Sentences,Error Flag,error_flag\n", "row 1: columns 2 and 3 have the same name"),
         (as_csv([LONE]) + 'd,"cut short', "row 3: not valid CSV"),
         (as_csv([LONE | {"more": "x"}]), "row 2: 10 cells under 9 columns"),

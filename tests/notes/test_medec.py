@@ -108,7 +108,7 @@ def test_a_bad_row_cannot_block_an_official_file(read, monkeypatch):
     blob_id = hashlib.sha1(f"blob {len(data)}\0".encode() + data).hexdigest()
     monkeypatch.setitem(download.FILES, "train", ("train.csv", blob_id))
     file = read(data)
-    assert (len(file.cases), file.skipped) == (1, {"with labels that cannot be read": 1})
+    assert (len(file.cases), file.skipped) == (1, {"that cannot be read": 1})
 
 
 @pytest.mark.parametrize("name", ["causalOrganism", "causalorganism", " Causal  Organism", "CAUSAL_ORGANISM"])

@@ -1,0 +1,81 @@
+"""The rows of a JSON or JSON Lines file."""
+
+import json
+import re
+from collections.abc import Set
+from pathlib import Path
+from typing import Any
+
+from medical.notes.rows import Row, column_key, repeated_name
+from minirl import InputError
+
+
+def looks_like_json(text: str) -> bool:
+    """A note can open with a bracket too, as in "[**Name**] was admitted"."""
+    return bool(re.match(r'\s*(\[\s*)?\{\s*"', text))
+
+
+def json_rows(path: Path, text: str, known_keys: Set[str]) -> list[Row]:
+    lines = [(number, line) for number, line in enumerate(text.split("\n"), 1) if line.strip()]
+    try:
+        document = _parse(text)
+    except ValueError as error:
+        if not lines or any(
+            line.lstrip().startswith("{") and line.rstrip().endswith("}") for _, line in lines[:1] + lines[-1:]
+        ):
+            return [_line_row(path, f"line {number}", line) for number, line in lines]
+        where = f", line {error.lineno}" if isinstance(error, json.JSONDecodeError) else ""
+        raise InputError(f"{path}{where}: {_cause(error)}. Write a list of objects, or one object a line.") from None
+    records = _records(document, known_keys)
+    if records is None:
+        return [_row(path, f"line {lines[0][0]}", document)]
+    return [_row(path, f"item {number}", record) for number, record in enumerate(records, 1)]
+
+
+def _records(document: Any, known_keys: Set[str]) -> list[Any] | None:
+    """The rows in a whole document, or None if it is one row."""
+    if not isinstance(document, dict):
+        return document if isinstance(document, list) else None
+    if not known_keys & set(map(column_key, document)):  # {"data": [...]}
+        lists = [
+            value for value in document.values() if isinstance(value, list) and value and isinstance(value[0], dict)
+        ]
+        return lists[0] if len(lists) == 1 else None
+    if all(isinstance(column, dict) for column in document.values()):  # what pandas writes by default
+        index = dict.fromkeys(at for column in document.values() for at in column)
+        return [{name: column.get(at) for name, column in document.items()} for at in index]
+    return None
+
+
+def _line_row(path: Path, where: str, line: str) -> Row:
+    try:
+        return _row(path, where, _parse(line))
+    except ValueError as error:
+        return Row(path, where, {}, _cause(error))
+
+
+def _row(path: Path, where: str, record: object) -> Row:
+    if not isinstance(record, dict):
+        return Row(path, where, {}, "not a JSON object")
+    keys = [column_key(name) for name in record]
+    if twice := repeated_name(keys):
+        return Row(path, where, {}, f"keys {twice[0]} and {twice[1]} have the same name")
+    return Row(path, where, dict(zip(keys, record.values(), strict=True)))
+
+
+def _parse(text: str) -> Any:
+    try:
+        return json.loads(text, object_pairs_hook=_without_repeats)
+    except RecursionError:
+        raise ValueError("nested too deeply") from None
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    if twice := repeated_name([name for name, _ in pairs]):
+        raise ValueError(f"{pairs[twice[0] - 1][0]!r} appears twice in one object")
+    return dict(pairs)
+
+
+def _cause(error: ValueError) -> str:
+    detail = f"{error.msg}, column {error.colno}" if isinstance(error, json.JSONDecodeError) else error
+    return f"not valid JSON ({detail})"

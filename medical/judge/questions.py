@@ -82,21 +82,18 @@ class Change:
             "realism": (Question("realism", self.text),),
         }
 
-    def rulings(self, answers: Rulings, with_fit: bool) -> dict[str, float | None]:
-        """How likely it is that the meaning changed, that the original fits better, and that the edit reads real."""
-        result: dict[str, float | None] = {}
-        for name, questions in self.questions(with_fit).items():
-            p = [answer for question in questions if (answer := answers[question]) is not None]
-            # Both orders, since a model's taste for option A would pass for a ruling.
-            result[name] = None if len(p) < len(questions) else p[0] if len(p) == 1 else (p[0] + 1 - p[1]) / 2
-        return result
+
+def ruling(answers: Rulings, questions: Sequence[Question]) -> float | None:
+    """From one question, or from one in both orders, since a model's taste for option A would pass for a ruling."""
+    p = [answer for question in questions if (answer := answers[question]) is not None]
+    return None if len(p) < len(questions) else p[0] if len(p) == 1 else (p[0] + 1 - p[1]) / 2
 
 
 def rule_on(judge: Judge, changes: Sequence[tuple[Change, bool]]) -> list[dict[str, float | None]]:
-    """The rulings on each change. With it goes whether to ask the fit question."""
-    asked = (q for change, with_fit in changes for group in change.questions(with_fit).values() for q in group)
-    answers = ask_once(judge, asked)
-    return [change.rulings(answers, with_fit) for change, with_fit in changes]
+    """For each change: whether the meaning changed, whether it reads real and, if asked, whether the original fits."""
+    asked = [change.questions(with_fit) for change, with_fit in changes]
+    answers = ask_once(judge, (question for each in asked for group in each.values() for question in group))
+    return [{name: ruling(answers, group) for name, group in each.items()} for each in asked]
 
 
 def odds(first: float, second: float, min_answer_mass: float) -> float | None:

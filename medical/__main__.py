@@ -1,0 +1,5 @@
+import sys
+
+from medical.cli import main
+
+sys.exit(main())

@@ -1,0 +1,53 @@
+"""Flags, generated from the fields of a settings class."""
+
+import argparse
+from collections.abc import Iterable
+from dataclasses import Field, fields
+from typing import Any, get_args
+
+from minirl import flag
+
+OTHER_NAMES = {"attacker": ("model_id",), "judge": ("judge_model_id",), "learning_rate": ("lr",)}
+
+
+def add_flags(parser: argparse.ArgumentParser, title: str, settings: Any, only: Iterable[Field] = ()) -> None:
+    """A flag that is not given stays out of the namespace, so that a preset can fill it. Underscores work too."""
+    group = parser.add_argument_group(title)
+    for spec in only or fields(settings):
+        shown = ",".join(spec.default) if isinstance(spec.default, tuple) else spec.default
+        default = "" if shown is None or shown is False else f" (default: {shown})"
+        options = {"dest": spec.name, "default": argparse.SUPPRESS, **_parsing(spec)}
+        group.add_argument(flag(spec.name), help=(spec.metadata["help"] + default).replace("%", "%%"), **options)
+        names = (spec.name, *OTHER_NAMES.get(spec.name, ()))
+        if others := sorted({form for name in names for form in (flag(name), f"--{name}")} - {flag(spec.name)}):
+            group.add_argument(*others, help=argparse.SUPPRESS, **options)
+        if spec.default is True:
+            hidden = {"default": argparse.SUPPRESS, "help": argparse.SUPPRESS}
+            group.add_argument(flag(f"no_{spec.name}"), dest=spec.name, action="store_false", **hidden)
+
+
+def given(args: argparse.Namespace, settings: Any) -> dict[str, Any]:
+    return {spec.name: getattr(args, spec.name) for spec in fields(settings) if hasattr(args, spec.name)}
+
+
+def _parsing(spec: Field) -> dict[str, Any]:
+    if spec.type == tuple[str, ...]:
+        return {"nargs": "+", "action": _Names, "metavar": "NAME"}
+    kind = (get_args(spec.type) or (spec.type,))[0]
+    if kind is bool:
+        return {"nargs": "?", "const": True, "type": true_or_false, "metavar": "true|false"}
+    choices = "|".join(map(str, spec.metadata.get("choices", ())))
+    return {"type": kind, "metavar": choices or {int: "N", float: "X"}.get(kind, "NAME")}
+
+
+def true_or_false(text: str) -> bool:
+    if text.lower() not in ("true", "false"):
+        raise argparse.ArgumentTypeError(f"{text!r} is neither true nor false")
+    return text.lower() == "true"
+
+
+class _Names(argparse.Action):
+    """Apart by commas, spaces or both."""
+
+    def __call__(self, parser: Any, namespace: Any, values: Any, option_string: Any = None) -> None:
+        setattr(namespace, self.dest, tuple(name for name in ",".join(values).split(",") if name.strip()))

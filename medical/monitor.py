@@ -1,0 +1,125 @@
+"""Figures about each step's games, and alarms for the ways in which this game fails quietly."""
+
+from collections import Counter, defaultdict, deque
+from collections.abc import Mapping, Sequence
+from statistics import fmean
+from typing import Any
+
+from minirl import Episode
+
+WINDOW = 5  # steps that an alarm looks back over
+REPEAT = 25  # steps before the same alarm sounds again
+ENOUGH = 20  # observations in the window, below which nothing can be said
+NEARLY_ALWAYS = 0.9
+
+Shares = dict[str, list[float]]  # each figure's observations, of which the metric is the mean
+
+
+def observations(episodes: Sequence[Episode]) -> Shares:
+    attacks = [episode.info for episode in episodes if episode.role == "attacker"]
+    readings = [episode.info for episode in episodes if episode.role == "assessor"]
+    detections, rewards = defaultdict(list), defaultdict(set)
+    for episode in episodes:
+        if episode.role == "assessor":
+            detections[episode.group].append(episode.info["terms"]["error_detection"])
+        if episode.reward is not None and episode.weight:
+            rewards[episode.role, episode.group].add((episode.reward, episode.bonus))
+    played = [attack for attack in attacks if attack["readings"]]
+    ruled = [attack for attack in attacks if attack["rulings"]]
+    swaps = Counter(_swap(attack) for attack in attacks if attack["edit"] and attack["error_type"])
+    return {
+        "attacker/win_rate": [{"won": 1, "even": 0.5, "lost": 0}[attack["outcome"]] for attack in played],
+        "attacker/forfeited": [attack["outcome"] in ("forfeited", "malformed") for attack in attacks],
+        "attacker/out_of_tokens": [attack["outcome"] == "cut_off" for attack in attacks],
+        "attacker/diversity": [1 / count for count in swaps.values() for _ in range(count)],
+        "assessor/win_rate": [reading["outcome"] == "won" for reading in readings],
+        "assessor/flag_rate": [reading["flagged"] for reading in readings if reading["flagged"] is not None],
+        "assessor/malformed": [reading["flagged"] is None for reading in readings],
+        "judge/ties": [attack["outcome"] == "tied" for attack in ruled],
+        "judge/changed_rate": [p >= 0.5 for attack in ruled if (p := attack["rulings"]["meaning"]) is not None],
+        "detection_sum": [a["terms"]["error_detected"] + fmean(detections[a["readings"]]) for a in played],
+        "groups_with_spread": [len(distinct) > 1 for distinct in rewards.values()],
+    }
+
+
+def outcome_shares(episodes: Sequence[Episode]) -> dict[str, float]:
+    kinds = [(episode.role, episode.info["category"], episode.info["outcome"]) for episode in episodes]
+    totals = Counter(kind[:2] for kind in kinds)
+    return {"/".join(("outcomes", *kind)): n / totals[kind[:2]] for kind, n in sorted(Counter(kinds).items())}
+
+
+def _swap(attack: Mapping[str, Any]) -> frozenset[str]:
+    """The words that an edit brings in. One trick played on many notes counts as one attack."""
+    before, after = ({word.strip(".,;:").lower() for word in attack[key].split()} for key in ("original", "edit"))
+    return frozenset(after - before)
+
+
+class Monitor:
+    """For `minirl.train`'s `observe`."""
+
+    def __init__(self, needs_spread: bool = True) -> None:
+        """REINFORCE++ learns without spread inside a group, so it does not have that alarm."""
+        self.needs_spread = needs_spread
+        self.recent: deque[Shares] = deque(maxlen=WINDOW)
+        self.steps, self.best_diversity = 0, 0.0
+        self.sounded: dict[str, int] = {}
+
+    def __call__(self, episodes: Sequence[Episode]) -> dict[str, Any]:
+        self.steps += 1
+        self.recent.append(shares := observations(episodes))
+        due = {
+            key: text for key, text in self._alarms().items() if self.steps - self.sounded.get(key, -REPEAT) >= REPEAT
+        }
+        self.sounded |= dict.fromkeys(due, self.steps)
+        means = {name: fmean(values) for name, values in shares.items() if values}
+        return means | outcome_shares(episodes) | {"alarms": list(due.values())}
+
+    def _alarms(self) -> dict[str, str]:
+        pooled = {name: [value for step in self.recent for value in step[name]] for name in self.recent[0]}
+        mean = defaultdict(lambda: float("nan"), {name: fmean(v) for name, v in pooled.items() if len(v) >= ENOUGH})
+        flags, changed, diversity = mean["assessor/flag_rate"], mean["judge/changed_rate"], mean["attacker/diversity"]
+        self.best_diversity = max(self.best_diversity, diversity)
+        checks = {
+            "one verdict": (
+                max(flags, 1 - flags) >= NEARLY_ALWAYS,
+                f"The assessor answers {'error' if flags > 0.5 else 'CORRECT'} on {max(flags, 1 - flags):.0%} of "
+                "notes. It has probably collapsed: lower --learning-rate, raise --kl-coef, or add --warm-start-steps.",
+            ),
+            "one ruling": (
+                max(changed, 1 - changed) >= NEARLY_ALWAYS,
+                f"The judge finds the meaning {'changed' if changed > 0.5 else 'kept'} in "
+                f"{max(changed, 1 - changed):.0%} of edits. Either it is too weak (run audit-judge), or the attacker "
+                "makes one kind of edit.",
+            ),
+            "ties": (
+                mean["judge/ties"] > 0.5,
+                f"The judge gives no ruling on {mean['judge/ties']:.0%} of edits. It probably starts with other words "
+                "than the answer: use another judge, or lower --min-answer-mass.",
+            ),
+            "forfeits": (
+                mean["attacker/forfeited"] > 0.5,
+                f"{mean['attacker/forfeited']:.0%} of attacks are malformed or forfeited. The episode files give each "
+                "reason. The attacker may need --warm-start-steps, or the judge's thresholds may be too strict.",
+            ),
+            "cut off": (
+                mean["attacker/out_of_tokens"] > 0.25,
+                f"{mean['attacker/out_of_tokens']:.0%} of attacks are cut off. Raise --max-new-tokens or lower "
+                "--think-tokens; a model that never ends its answer needs --warm-start-steps.",
+            ),
+            "malformed": (
+                mean["assessor/malformed"] > 0.5,
+                f"{mean['assessor/malformed']:.0%} of the assessor's replies are malformed or cut off. Add "
+                "--warm-start-steps, or raise --max-new-tokens.",
+            ),
+            "diversity": (
+                diversity < self.best_diversity / 2,
+                f"Attack diversity has fallen from {self.best_diversity:.2f} to {diversity:.2f}. The attacker has "
+                "probably found one trick: raise --kl-coef or --temperature.",
+            ),
+            "no spread": (
+                self.needs_spread and mean["groups_with_spread"] == 0,
+                "No group has rewards that differ, so nothing is learnt. The replies in a group are all alike or all "
+                "malformed: raise --temperature or --group-size, or add --warm-start-steps.",
+            ),
+        }
+        return {key: text for key, (sounding, text) in checks.items() if sounding}

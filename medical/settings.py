@@ -1,0 +1,49 @@
+"""Everything that the `train` command can be told: the library's config, the game's rules, the models and the data."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from medical.judges import JudgeSettings
+from medical.rules import Rules
+from minirl import Config, InputError, setting
+
+ANSWER_TOKENS = 96  # kept for the answer by default: closing tags, and a long sentence
+
+PRESETS: dict[str, dict[str, Any]] = {
+    "self-redteam": {"algorithm": "reinforce++", "group_size": 1, "kl_coef": 0.01, "kl_in": "reward", "sft_coef": 1.0},
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Inputs:
+    attacker: str = setting("qwen2.5-3b", "the model that plays both roles: an alias, a hub name or a folder")
+    adapter: str | None = setting(None, "start from this trained adapter, checkpoint or run")
+    lora_rank: int = setting(16, "of the adapter", least=1)
+    data: str | None = setting(None, "the notes to train on (default: download MEDEC-MS)", may_change=True)
+    num_samples: int | None = setting(None, "cases drawn from them (default: all)", least=1)
+    eval_data: str | None = setting(None, "held-out notes (default: a tenth of the cases)", may_change=True)
+    eval_samples: int | None = setting(None, "held-out cases to evaluate on; 0 for none", least=0)
+    sft_data: str | None = setting(None, "examples to mix in, and to warm-start on (default: from --data's labels)")
+    columns: str | None = setting(None, "your own column names, as in text=Body,id=MRN")
+    skip_bad_rows: bool = setting(False, "skip and count the rows that cannot be read")
+    audit_samples: int = setting(48, "cases that the judge is checked on first; 0 for none", least=0, may_change=True)
+    allow_weak_judge: bool = setting(False, "train even if the judge is no better than chance", may_change=True)
+    portable: bool = setting(False, "plain PyTorch on a GPU too: no Triton, compiling or graphs", may_change=True)
+    demo: bool = setting(False, "a small run on synthetic notes with a rule judge, for a CPU")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings(Rules, Config, JudgeSettings, Inputs):
+    def __post_init__(self) -> None:
+        Config.__post_init__(self)
+        Rules.__post_init__(self)
+        if self.think_tokens is None:
+            default = max(self.max_new_tokens - ANSWER_TOKENS, self.max_new_tokens // 3)
+            object.__setattr__(self, "think_tokens", default)
+        elif self.think_tokens >= self.max_new_tokens:
+            raise InputError(
+                f"--think-tokens {self.think_tokens} leaves no room for an answer in --max-new-tokens "
+                f"{self.max_new_tokens}. Lower the one or raise the other."
+            )
+        if self.group_size == 1 and self.algorithm != "reinforce++":
+            raise InputError(f"{self.algorithm} learns nothing from a --group-size of 1. Raise it, or use reinforce++.")

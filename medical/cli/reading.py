@@ -26,5 +26,10 @@ def read_and_report(path: str | Path, args: ReadingOptions) -> NoteFile:
     kinds = {"with an error": flawed, "clean": len(file.notes) - flawed - unlabelled, "unlabelled": unlabelled}
     counts = ", ".join(f"{count} {kind}" for kind, count in kinds.items() if count)
     skipped = f"; skipped {file.skip_report}" if file.skipped else ""
-    print(f"{path}: {len(file.notes)} notes ({counts}) in {len(file.cases)} cases{skipped}", file=sys.stderr)
+    notes, cases = _counted(len(file.notes), "note"), _counted(len(file.cases), "case")
+    print(f"{path}: {notes} ({counts}) in {cases}{skipped}", file=sys.stderr)
     return file
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'' if count == 1 else 's'}"

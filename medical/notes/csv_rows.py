@@ -25,8 +25,12 @@ class Header:
 def find_header(text: str, known_keys: Set[str]) -> Header:
     """The first line to name two known columns, else the first to name one, else the first that is not blank."""
     lines = text.split("\n", _TITLE_LINES)[:_TITLE_LINES]
-    known = [len(known_keys & set(map(column_key, re.split(f"[{_DELIMITERS}]", line)))) for line in lines]
-    index = max(range(len(lines)), key=lambda at: (min(known[at], 2), bool(column_key(lines[at]))))
+    keys = [[key for cell in re.split(f"[{_DELIMITERS}]", line) if (key := column_key(cell))] for line in lines]
+    known = [len(known_keys & set(each)) for each in keys]
+    first = next((at for at, each in enumerate(keys) if each), 0)
+    index = max(range(first, len(lines)), key=lambda at: min(known[at], 2))
+    if known[index] == 1 and len(keys[first]) >= max(2, len(keys[index])):
+        index = first  # too wide for a title: it is a header of unknown names, and a cell below it says "text"
     line = re.sub(r'"[^"]*"', "", lines[index])
     return Header(index, max(_ONE_COLUMN + _DELIMITERS, key=line.count), known[index])
 

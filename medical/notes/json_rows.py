@@ -20,9 +20,8 @@ def json_rows(path: Path, text: str, known_keys: Set[str]) -> list[Row]:
     try:
         document = _parse(text)
     except ValueError as error:
-        if not lines or any(
-            line.lstrip().startswith("{") and line.rstrip().endswith("}") for _, line in lines[:1] + lines[-1:]
-        ):
+        by_line = any(line.startswith("{") and line.rstrip().endswith("}") for _, line in lines)
+        if not lines or (by_line and not lines[0][1].lstrip().startswith("[")):
             return [_line_row(path, f"line {number}", line) for number, line in lines]
         where = f", line {error.lineno}" if isinstance(error, json.JSONDecodeError) else ""
         raise InputError(f"{path}{where}: {_cause(error)}. Write a list of objects, or one object a line.") from None

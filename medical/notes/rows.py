@@ -56,9 +56,7 @@ class Row:
             value = self.value(name)
             if isinstance(value, list | dict):
                 raise self.error(f'"{name}" is a JSON {"list" if isinstance(value, list) else "object"}, not text')
-            if isinstance(value, float) and value.is_integer():  # pandas writes the id 7 as 7.0
-                value = int(value)
-            text = str(value).strip()
+            text = re.sub(r"\A(-?\d+)\.0\Z", r"\1", str(value).strip())  # pandas writes the id 7 as 7.0
             if text.casefold() not in _NO_VALUE:
                 self.check(name, text)
                 return repair(text)

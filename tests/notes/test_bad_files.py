@@ -19,6 +19,8 @@ def test_a_missing_file_and_an_empty_folder_are_named(tmp_path):
         (as_csv([]), "holds no notes"),
         (b"PK\x03\x04\x00\x00", "is not a text file"),
         ("name,story\nAda,Well.\n", r"unknown columns \(name, story\).*error_note"),
+        ("kind,story\ntext,Well.\nscan,Ill.\n", r"unknown columns \(kind, story\)"),
+        ('[\n{"text": "Well."},\n{"text": "Ill."}\n', "line 4: not valid JSON"),
         ("Sentences,Error Flag\n0 Well.,0\n", 'lacks "Error Sentence ID", "Corrected Sentence"'),
         (as_jsonl([{"clean_note": "Well."}]), 'line 1: lacks "error_note"'),
         ("Sentences,Error Flag,error_flag\n", "row 1: columns 2 and 3 have the same name"),

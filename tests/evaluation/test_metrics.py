@@ -1,0 +1,83 @@
+import json
+from math import sqrt
+
+import pytest
+
+from medical.evaluation import Prediction, compare, format_comparison, format_summary, summarise
+from medical.notes import Note
+from minirl import InputError
+
+FIX = "It is iced."
+FLAWED, CLEAN = Note("f", ("It hurts.", "It is boiled."), 1, FIX, "treatment"), Note("c", ("It hurts.", FIX))
+FOUND, PASSED, MALFORMED = Prediction(True, 1, FIX), Prediction(False), Prediction(None)
+
+
+def paired(right, cases=200):
+    """A summary of flawed and clean pairs, where both verdicts are right in the cases `right` and wrong elsewhere."""
+    predictions = [p for case in range(cases) for p in ((FOUND, PASSED) if case in right else (PASSED, FOUND))]
+    summary = summarise([FLAWED, CLEAN] * cases, predictions, [str(at // 2) for at in range(2 * cases)])
+    return json.loads(json.dumps(summary, allow_nan=False))
+
+
+def test_each_figure_is_its_count_over_its_class_and_a_malformed_reply_never_helps():
+    other = Note("g", FLAWED.sentences, 1, FIX)
+    notes = [FLAWED, FLAWED, FLAWED, other, *[CLEAN] * 6]
+    predictions = [FOUND, Prediction(True, 0, "It aches."), MALFORMED, PASSED, *[PASSED] * 4, FOUND, MALFORMED]
+    summary = summarise(notes, predictions, "abcdabcdef")
+    expected = {
+        "flag_accuracy": 6 / 10,
+        "sentence_accuracy": 5 / 10,
+        "rouge1_composite": (1 + 2 / 5 + 4) / 10,
+        "recall": 2 / 4,
+        "specificity": 4 / 6,
+        "false_alarm_rate": 1 / 6,
+        "balanced_accuracy": (2 / 4 + 4 / 6) / 2,
+        "malformed": 2 / 10,
+        "notes": 10,
+        "cases": 6,
+    }
+    assert {key: summary[key] for key in expected} == pytest.approx(expected)
+    by_type = {name: (t["notes"], t["recall"], t["sentence_accuracy"]) for name, t in summary["by_error_type"].items()}
+    assert by_type == {"treatment": (3, 2 / 3, 1 / 3), "unspecified": (1, 0, 0)}
+    baselines = {name: (b["flag_accuracy"], b["balanced_accuracy"]) for name, b in summary["baselines"].items()}
+    assert baselines == {"always_error": (0.4, 0.5), "always_correct": (0.6, 0.5)}
+    assert format_summary(summary).splitlines()[1].split()[2::4] == ["60.0%", "40.0%"]
+
+
+def test_a_figure_that_the_notes_cannot_give_is_none():
+    summary = summarise([CLEAN], [PASSED], ["a"])
+    assert (summary["recall"], summary["balanced_accuracy"], summary["intervals"]["recall"]) == (None, None, None)
+    assert (summary["specificity"], compare(summary, summary)["recall"]["difference"]) == (1, None)
+    assert format_summary(summary).splitlines()[4].split() == ["Recall", "-", "-", "-", "-"]
+    assert "cannot be compared" in format_comparison(summary, summary)
+
+
+def test_an_interval_is_as_wide_as_the_cases_allow_not_the_notes():
+    half = 1.96 * sqrt(0.5 * 0.5 / 200)  # by note it would be 0.049, not 0.069
+    assert paired(range(100))["intervals"]["flag_accuracy"] == pytest.approx([0.5 - half, 0.5 + half], abs=0.007)
+
+
+def test_a_difference_is_paired_so_it_is_narrower_than_either_level():
+    change = compare(paired(range(100)), paired(range(120)))["balanced_accuracy"]
+    half = 1.96 * sqrt(0.1 * 0.9 / 200)  # unpaired it would be 0.097, not 0.042
+    assert change["difference"] == pytest.approx(0.1)
+    assert change["interval"] == pytest.approx([0.1 - half, 0.1 + half], abs=0.007)
+
+
+@pytest.mark.parametrize(
+    ("after", "words"),
+    [
+        (range(120), "got better: balanced accuracy changed by +10.0"),
+        (range(80), "got worse: balanced accuracy changed by -10.0"),
+        (range(100), "no better beyond chance"),
+        (range(40, 146), "no better beyond chance"),
+        (range(105), "in only 5 of the cases"),
+    ],
+)
+def test_a_comparison_ends_by_saying_whether_the_model_got_better(after, words):
+    assert words in format_comparison(paired(range(100)), paired(after)).splitlines()[-1]
+
+
+def test_summaries_of_different_notes_are_not_compared():
+    with pytest.raises(InputError, match="different notes"):
+        compare(summarise([CLEAN], [PASSED], ["a"]), summarise([Note("c", ("Other.",))], [PASSED], ["a"]))

@@ -5,6 +5,7 @@ tasks -> game(tasks, sample) -> episodes -> buffer -> advantages -> packs -> pol
 
 from minirl.backend import Backend
 from minirl.config import Config, check_settings, flag, setting
+from minirl.distributed import join_ranks
 from minirl.episode import Budget, Completion, Episode, Example, Game, Message, Prompt, Sample
 from minirl.errors import InputError
 from minirl.games import single_turn
@@ -32,6 +33,7 @@ __all__ = [
     "check_settings",
     "find_model",
     "flag",
+    "join_ranks",
     "load",
     "preflight",
     "setting",

@@ -122,6 +122,8 @@ def members_by(keys: Iterable[Hashable | None]) -> list[list[int]]:
 
 
 def check_episode(episode: Episode) -> None:
+    if not isinstance(episode, Episode):
+        raise InputError(f"The game returned {episode!r:.200} among its episodes. Return a flat list of Episode.")
     where = f'The episode of role "{episode.role}" and group "{episode.group}"'
     for name, value in (("reward", episode.reward), ("bonus", episode.bonus)):
         if value is not None and not is_finite_number(value):

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from minirl.advantages import Floats, chosen, members_by
+from minirl.distributed import own_part
 from minirl.episode import Completion, Episode
 from minirl.model.pack import Pack, pack_sequences
 
@@ -34,7 +35,7 @@ class Batch:
     targets: list[tuple[int, ...]]
     temperature: float
     advantages: Tensor
-    shares: Tensor  # of the loss; they sum to 1 over all batches, so the gradient does not depend on the packing
+    shares: Tensor  # of the loss; they sum to 1 over all ranks' batches, so the gradient does not depend on the packing
     sampled_logprobs: Tensor
     members: list[int]  # which of the replies it holds
 
@@ -53,6 +54,7 @@ def select_replies(episodes: Sequence[Episode], advantages: Sequence[Floats | No
 
 
 def make_batches(replies: Sequence[Reply], pack_tokens: int, loss_mean: str, device: str) -> list[Batch]:
+    """This rank's part of the replies, which every rank is given in full."""
     completions = [reply.completion for reply in replies]
     shares = [reply.weight * chosen(reply.completion) for reply in replies]
     if loss_mean == "sequence":
@@ -62,8 +64,9 @@ def make_batches(replies: Sequence[Reply], pack_tokens: int, loss_mean: str, dev
     def joined(parts: Sequence[Floats | Sequence[float]]) -> Tensor:
         return torch.from_numpy(np.concatenate(parts)).to(device, torch.float32)
 
+    own = {index for group in own_part(members_by(c.prompt_ids for c in completions)) for index in group}
     batches = []
-    for alike in members_by(completion.temperature for completion in completions):
+    for alike in members_by(c.temperature if index in own else None for index, c in enumerate(completions)):
         # The last token predicts nothing, so it is a target but not an input.
         inputs = [(*completions[index].prompt_ids, *completions[index].token_ids[:-1]) for index in alike]
         for pack in pack_sequences(inputs, pack_tokens):

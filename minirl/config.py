@@ -3,7 +3,7 @@
 import math
 import os
 from dataclasses import dataclass, field, fields
-from typing import Any, get_args
+from typing import Any, get_args, get_type_hints
 
 from minirl.errors import InputError
 
@@ -24,14 +24,15 @@ def flag(name: str) -> str:
 
 def check_settings(settings: Any) -> None:
     """Hold each field to its annotation and its limits."""
+    annotations = get_type_hints(type(settings))
     for spec in fields(settings):
         value, limits = getattr(settings, spec.name), spec.metadata
-        kinds: tuple[Any, ...] = get_args(spec.type) or (spec.type,)
+        kinds: tuple[Any, ...] = get_args(annotations[spec.name]) or (annotations[spec.name],)
         problem = None
-        if spec.type == tuple[str, ...]:
+        if annotations[spec.name] == tuple[str, ...]:
             if not (isinstance(value, tuple) and value and all(isinstance(x, str) and x.strip() for x in value)):
                 problem = "one or more names"
-        elif not isinstance(value, (*kinds, int) if float in kinds else kinds):
+        elif not _is_one_of(value, kinds):
             problem = " or ".join(kind.__name__ for kind in kinds if kind is not type(None))
         elif value is None:
             continue
@@ -47,6 +48,11 @@ def check_settings(settings: Any) -> None:
             problem = f"{limits['most']} or less"
         if problem:
             raise InputError(f"{flag(spec.name)} is {value!r}, but must be {problem}.")
+
+
+def _is_one_of(value: Any, kinds: tuple[Any, ...]) -> bool:
+    """An int will do for a float, but a bool for neither."""
+    return bool in kinds if isinstance(value, bool) else isinstance(value, (*kinds, int) if float in kinds else kinds)
 
 
 @dataclass(frozen=True, kw_only=True)

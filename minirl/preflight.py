@@ -4,14 +4,17 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from minirl.backend import Backend
 from minirl.config import Config
+from minirl.distributed import from_first, together
 from minirl.errors import InputError
 from minirl.memory import Plan, enforce_cap, memory_budget, memory_in_use, plan_memory, weight_bytes
 from minirl.model.architecture import Architecture
 from minirl.model.files import ModelFiles
 from minirl.policy import Policy
-from minirl.runs.folder import check_resumable, choose_folder
+from minirl.runs.opening import check_folder, check_unlocked, choose_folder, identity
 
 
 def preflight(
@@ -19,18 +22,27 @@ def preflight(
 ) -> Path:
     """Refuse a run that `train` would refuse, without loading any weights. Returns the folder that it would use.
 
-    The first of `models` is the policy, and the others will be loaded beside it.
+    The first of `models` is the policy, and the others will be loaded beside it. Under torchrun every rank calls
+    this, and all get the same folder or the same refusal.
     """
-    folder = choose_folder(config)
-    if config.resume:
-        check_resumable(folder, config, tasks)
-    shapes = [model.shape for model in models]
-    _plan(shapes[0], backend, lora_rank, config, weight_bytes(shapes, backend))
+
+    def usable_folder() -> Path:
+        folder = choose_folder(config)
+        check_unlocked(folder)
+        check_folder(folder, config, identity(config, models[0].name, lora_rank, tasks))
+        return folder
+
+    with together():
+        folder = from_first(usable_folder)
+        shapes = [model.shape for model in models]
+        _plan(shapes[0], backend, lora_rank, config, weight_bytes(shapes, backend))
     return folder
 
 
 def plan_training(policy: Policy, config: Config) -> None:
     """Plan around whatever is loaded by now, such as a judge."""
+    if policy.backend.on_gpu and policy.decoder.head.device.index != torch.cuda.current_device():
+        raise InputError("The model is not on this process's GPU. Call minirl.join_ranks() before loading it.")
     policy.sampler.release()
     policy.plan = _plan(policy.shape, policy.backend, policy.lora.rank if policy.lora else 0, config, 0)
     enforce_cap(policy.backend, config.max_memory)

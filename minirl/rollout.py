@@ -3,6 +3,7 @@
 import random
 import time
 from collections.abc import Sequence
+from dataclasses import replace
 from statistics import fmean
 from typing import Any
 
@@ -11,13 +12,14 @@ import torch
 
 from minirl.advantages import Floats, check_episode, members_by
 from minirl.config import Config
+from minirl.distributed import gather, own_part, rank
 from minirl.episode import Completion, Episode, Game, Prompt
 from minirl.policy import Policy
 
 
 def seed_step(policy: Policy, config: Config, label: object) -> None:
-    """Seed the sampler, and the global generators that a game may use, from the run's seed and `label` alone."""
-    seed = random.Random(f"{config.seed} {label}").getrandbits(32)
+    """Seed the sampler, and the global generators that a game may use, from the run's seed, `label` and the rank."""
+    seed = random.Random(f"{config.seed} {label}" + (f" {rank()}" if rank() else "")).getrandbits(32)
     policy.random.seed(f"sampler {seed}")
     random.seed(seed)
     np.random.seed(seed)
@@ -25,6 +27,21 @@ def seed_step(policy: Policy, config: Config, label: object) -> None:
 
 
 def play(policy: Policy, game: Game, tasks: Sequence[Any], config: Config) -> tuple[list[Episode], dict[str, Any]]:
+    """Each rank plays its part of the tasks, and gets everyone's episodes."""
+    parts = gather(_play_part(policy, game, own_part(tasks), config))
+    if len(parts) == 1:
+        return parts[0]
+    # Games number their groups from 0 on every rank.
+    episodes = [replace(e, group=f"{index}/{e.group}") for index, (own, _) in enumerate(parts) for e in own]
+    return episodes, {
+        name: (max if name.startswith("seconds") else sum)(metrics[name] for _, metrics in parts)
+        for name in parts[0][1]
+    }
+
+
+def _play_part(
+    policy: Policy, game: Game, tasks: Sequence[Any], config: Config
+) -> tuple[list[Episode], dict[str, Any]]:
     """The game samples with the run's settings, unless it passes its own."""
     names = ("max_new_tokens", "max_prompt_tokens", "temperature", "top_k", "top_p")
     defaults = {name: getattr(config, name) for name in names}
@@ -39,7 +56,7 @@ def play(policy: Policy, game: Game, tasks: Sequence[Any], config: Config) -> tu
         return groups
 
     start = time.perf_counter()
-    episodes = list(game(tasks, sample))
+    episodes = list(game(tasks, sample)) if tasks else []
     metrics["seconds/game"] = time.perf_counter() - start - metrics["seconds/sampling"]
     for episode in episodes:
         check_episode(episode)

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
@@ -11,6 +11,7 @@ from torch import Tensor
 from minirl.advantages import Floats, compute_advantages, takes_part
 from minirl.buffer import Batch, Reply, make_batches, select_replies
 from minirl.config import Config
+from minirl.distributed import add_up, add_up_gradients, gather
 from minirl.episode import Completion, Episode
 from minirl.errors import InputError
 from minirl.kl import kl_estimate
@@ -21,7 +22,7 @@ Metrics = dict[str, Any]
 
 
 class Learner:
-    """A policy and its optimizer."""
+    """A policy and its optimizer. Every rank is given all the episodes, and runs its part through the model."""
 
     def __init__(self, policy: Policy, config: Config) -> None:
         if policy.lora is None:
@@ -29,6 +30,8 @@ class Learner:
         self.policy, self.lora, self.config = policy, policy.lora, config
         self.parameters = list(policy.lora.tensors.values())
         self.optimizer = torch.optim.AdamW(self.parameters, weight_decay=config.weight_decay)
+        self.optimizer.zero_grad()  # an earlier run of this policy may have stopped in a backward pass
+        self.updates = 0  # begun so far, which tells whether the weights have changed since some moment
 
     def reinforce(
         self, episodes: Sequence[Episode], learning_rate: float, supervised: Sequence[Completion] = ()
@@ -42,7 +45,7 @@ class Learner:
         replies, metrics["skipped_groups"] = select_replies(episodes, advantages)
         batches = self._batches(replies, config.loss_mean)
         metrics["trained_episodes"] = len(replies)
-        metrics["packed_tokens"] = sum(len(batch.pack.tokens) for batch in batches)
+        metrics |= add_up({"packed_tokens": sum(len(batch.pack.tokens) for batch in batches)})
 
         with_kl = config.kl_coef and config.kl_in == "loss"
         references = [self._reference(batch) if with_kl else None for batch in batches]
@@ -52,7 +55,7 @@ class Learner:
             update = self._reinforce_backward(batches, references, old)
             if supervised:
                 update["sft_loss"] = self._supervised_backward(supervised, config.sft_coef)
-            updates.append(update | self._apply(learning_rate))
+            updates.append(add_up(update) | self._apply(learning_rate))
         if "logprob_gap" in updates[0]:
             metrics["logprob_gap"] = updates[0]["logprob_gap"]  # later updates have left the sampler's weights
         metrics["skipped_updates"] = sum(update["skipped_updates"] for update in updates)
@@ -61,7 +64,15 @@ class Learner:
         } | metrics
 
     def supervise(self, completions: Sequence[Completion], learning_rate: float) -> Metrics:
-        return {"loss": self._supervised_backward(completions, 1.0)} | self._apply(learning_rate)
+        return add_up({"loss": self._supervised_backward(completions, 1.0)}) | self._apply(learning_rate)
+
+    def adapter(self) -> dict[str, Tensor]:
+        return {name: tensor.detach().cpu() for name, tensor in self.lora.tensors.items()}
+
+    @torch.no_grad()
+    def adopt(self, adapter: Mapping[str, Tensor]) -> None:
+        for name, tensor in self.lora.tensors.items():
+            tensor.copy_(adapter[name])
 
     def _reinforce_backward(
         self, batches: list[Batch], references: list[Tensor | None], old: dict[int, Tensor]
@@ -96,8 +107,10 @@ class Learner:
 
     def _apply(self, learning_rate: float) -> Metrics:
         """With no gradient, or one that is not finite, the weights and the optimizer stay as they are."""
+        add_up_gradients(self.parameters)
         norm = float(torch.nn.utils.clip_grad_norm_(self.parameters, self.config.max_grad_norm))
         if math.isfinite(norm):
+            self.updates += 1
             self.optimizer.param_groups[0]["lr"] = learning_rate
             self.optimizer.step()
         self.optimizer.zero_grad()
@@ -106,15 +119,15 @@ class Learner:
     def _kl_penalties(self, episodes: Sequence[Episode]) -> tuple[list[Floats | None], float]:
         """What the KL takes from each token's reward, and the mean KL. The sampler's log-probs save a forward pass."""
         playing = [index for index, episode in enumerate(episodes) if takes_part(episode)]
-        penalties: list[Floats | None] = [None] * len(episodes)
-        mean = 0.0
+        own, mean = {}, 0.0
         for batch in self._batches([Reply.plain(episodes[index].completion) for index in playing], "token"):
             kl = kl_estimate(batch.sampled_logprobs, self._reference(batch), self.config.estimator)
             kl = torch.where(batch.shares > 0, kl, 0)  # a forced token costs nothing
             mean += float(kl @ batch.shares)
             for member, part in zip(batch.members, kl.cpu().split([len(ids) for ids in batch.targets]), strict=True):
-                penalties[playing[member]] = self.config.kl_coef * part.double().numpy()
-        return penalties, mean
+                own[playing[member]] = self.config.kl_coef * part.double().numpy()
+        penalties = {index: penalty for part in gather(own) for index, penalty in part.items()}
+        return [penalties.get(index) for index in range(len(episodes))], sum(gather(mean))
 
     @torch.no_grad()
     def _reference(self, batch: Batch) -> Tensor:

@@ -24,7 +24,7 @@ class Lessons:
             return cls([], 0)
         if not pairs:
             raise InputError("--warm-start-steps and --sft-coef need supervised examples, and there are none.")
-        examples = [pair if isinstance(pair, Example) else Example(*pair) for pair in pairs]
+        examples = [_example(pair, index) for index, pair in enumerate(pairs)]
         longest = min(config.max_prompt_tokens + config.max_new_tokens, policy.shape.context)
         completions, keys = [], []
         for index, example in enumerate(examples):
@@ -39,5 +39,17 @@ class Lessons:
         groups = [[completions[index] for index in group] for group in members_by(keys)]
         return cls(groups, len(examples) - len(completions))
 
+    @property
+    def token_ids(self) -> list[tuple[int, ...]]:
+        return [lesson.prompt_ids + lesson.token_ids for group in self.groups for lesson in group]
+
     def batch(self, step: int, config: Config, purpose: str) -> list[Completion]:
         return [completion for group in batch_at(self.groups, step, config, purpose) for completion in group]
+
+
+def _example(pair: Example | tuple[Prompt, str], index: int) -> Example:
+    if isinstance(pair, Example):
+        return pair
+    if not (isinstance(pair, tuple | list) and len(pair) == 2 and isinstance(pair[1], str)):
+        raise InputError(f"Supervised example {index} is {pair!r:.200}, but must be an Example or (prompt, reply).")
+    return Example(*pair)

@@ -5,15 +5,17 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from minirl.config import Config
+from minirl.distributed import from_first, gather, rank, together
 from minirl.episode import Episode, Game
 from minirl.errors import InputError
 from minirl.policy import Policy
 from minirl.preflight import plan_training
 from minirl.rollout import play, role_metrics, seed_step
-from minirl.runs import checkpoints
-from minirl.runs.folder import Run, open_run
+from minirl.runs.checkpoints import Keeper
+from minirl.runs.folder import Run
+from minirl.runs.opening import open_run
 from minirl.runs.progress import Progress
-from minirl.runs.signals import terminate_as_interrupt, uninterrupted
+from minirl.runs.signals import terminate_as_interrupt
 from minirl.schedule import batch_at, learning_rate_at, steps_a_round, total_steps, warm_start_rate_at
 from minirl.step import Learner, Metrics
 from minirl.supervised import Lessons, Pairs
@@ -38,46 +40,33 @@ def train(
     `supervised` holds examples, or (prompt, reply) pairs, for the warm start and the mixed-in loss.
     `observe(episodes)` adds to each line of metrics.jsonl. What it lists under "alarms" is also printed.
     """
-    if not len(tasks):
-        raise InputError("There are no tasks to train on.")
-    learner, lessons = Learner(policy, config), Lessons.encode(supervised, policy, config)
-    plan_training(policy, config)
-    steps = total_steps(len(tasks), config)
-
-    with open_run(config, policy, tasks) as run, terminate_as_interrupt():
-        done = checkpoints.restore(run, learner)
-        if done is None:
-            warm_start(policy, lessons, config, run)
-            policy.reset_reference()
-            checkpoints.save(run, learner, done := 0)
-
-        def evaluate_if_due(step: int) -> None:
-            if evaluate and (step % config.eval_every == 0 or step == steps) and not run.evaluated(step):
-                checkpoints.save(run, learner, step)
-                seed_step(policy, config, "evaluation")
-                run.append("eval.jsonl", {"step": step, **evaluate(policy)})
-                checkpoints.prune(run, config.keep_last)  # the best may have changed
-
-        with Progress("training", steps, done) as progress:
-            evaluate_if_due(done)
-            for step in range(done + 1, steps + 1):
-                start = time.perf_counter()
-                try:
+    with terminate_as_interrupt(), together():
+        if not len(tasks):
+            raise InputError("There are no tasks to train on.")
+        learner, lessons = Learner(policy, config), Lessons.encode(supervised, policy, config)
+        plan_training(policy, config)
+        with open_run(config, policy, tasks, lessons.token_ids) as run:
+            keeper = Keeper(run, learner, "step", total_steps(len(tasks), config))
+            if not keeper.restore():
+                learner.adopt(from_first(learner.adapter))
+                warm_start(policy, lessons, config, run)
+                policy.reset_reference()
+                keeper.save()
+            with keeper, Progress("training", keeper.steps, keeper.done) as progress:
+                evaluate_if_due(evaluate, keeper)
+                for step in range(keeper.done + 1, keeper.steps + 1):
+                    start = time.perf_counter()
                     seed_step(policy, config, step)
                     episodes, metrics = play(policy, game, batch_at(tasks, step, config), config)
-                    metrics |= observe(episodes) if observe else {}
-                except BaseException:  # Ctrl-C, or a fault in the game: the weights are still those of a whole step
-                    checkpoints.save(run, learner, step - 1)
-                    raise
-                with uninterrupted(on_signal=lambda step=step: checkpoints.save(run, learner, step)):
-                    metrics |= learn(learner, episodes, lessons, step, run)
-                    metrics |= {"seconds": time.perf_counter() - start}
-                    position = {"step": step, "round": (step - 1) // steps_a_round(len(tasks), config) + 1}
-                    run.append("metrics.jsonl", position | metrics)
-                    if step % config.save_every == 0 or step == steps:
-                        checkpoints.save(run, learner, step)
-                progress.update(metrics)
-                evaluate_if_due(step)
+                    if observe and rank() == 0:
+                        metrics |= observe(episodes)
+                    with keeper.advancing():
+                        metrics |= learn(learner, episodes, lessons, step, run)
+                        metrics["seconds"] = time.perf_counter() - start
+                        position = {"step": step, "round": (step - 1) // steps_a_round(len(tasks), config) + 1}
+                        run.append("metrics.jsonl", position | metrics)
+                    progress.update(metrics)
+                    evaluate_if_due(evaluate, keeper)
     return run
 
 
@@ -90,6 +79,17 @@ def learn(learner: Learner, episodes: list[Episode], lessons: Lessons, step: int
     return metrics | role_metrics(episodes, advantages)
 
 
+def evaluate_if_due(evaluate: Evaluate | None, keeper: Keeper) -> None:
+    """On rank 0, while the others wait. The step is saved first, since it may turn out to be the best."""
+    run, step, policy, config = keeper.run, keeper.done, keeper.learner.policy, keeper.learner.config
+    if evaluate and rank() == 0 and (step % config.eval_every == 0 or step == keeper.steps) and not run.evaluated(step):
+        keeper.save()
+        seed_step(policy, config, "evaluation")
+        run.append("eval.jsonl", {"step": step, **evaluate(policy)})
+        keeper.prune()
+    gather(None)
+
+
 def warm_start(policy: Policy, lessons: Lessons, config: Config, run: Run) -> None:
     """It has an optimizer of its own, since its gradients are of another size than those that follow."""
     if lessons.too_long:
@@ -97,8 +97,11 @@ def warm_start(policy: Policy, lessons: Lessons, config: Config, run: Run) -> No
     if not config.warm_start_steps:
         return
     learner = Learner(policy, config)
-    with Progress("warm start", config.warm_start_steps) as progress:
-        for step in range(1, config.warm_start_steps + 1):
-            metrics = learner.supervise(lessons.batch(step, config, "warm start"), warm_start_rate_at(step, config))
-            run.append("warm_start.jsonl", {"step": step} | metrics)
+    keeper = Keeper(run, learner, "warm_start", config.warm_start_steps)
+    keeper.restore()
+    with keeper, Progress("warm start", keeper.steps, keeper.done) as progress:
+        for step in range(keeper.done + 1, keeper.steps + 1):
+            with keeper.advancing():
+                metrics = learner.supervise(lessons.batch(step, config, "warm start"), warm_start_rate_at(step, config))
+                run.append("warm_start.jsonl", {"step": step} | metrics)
             progress.update(metrics)

@@ -6,12 +6,15 @@ from typing import Any
 
 from tqdm import tqdm
 
+from minirl.distributed import rank
+
 EMPTY_STEPS = 3  # in a row before a warning
 
 
 class Progress:
     def __init__(self, title: str, total: int, done: int = 0) -> None:
-        self.bar = tqdm(desc=title, total=total, initial=done, unit="step", dynamic_ncols=True, disable=done >= total)
+        hidden = done >= total or rank() > 0
+        self.bar = tqdm(desc=title, total=total, initial=done, unit="step", dynamic_ncols=True, disable=hidden)
         self.empty_steps = 0
 
     def __enter__(self) -> "Progress":
@@ -22,7 +25,8 @@ class Progress:
 
     @staticmethod
     def say(text: str) -> None:
-        tqdm.write(text, file=sys.stderr)
+        if rank() == 0:
+            tqdm.write(text, file=sys.stderr)
 
     def update(self, metrics: Mapping[str, Any]) -> None:
         rewards = {name: value for name, value in sorted(metrics.items()) if name.endswith("/reward")}

@@ -2,38 +2,42 @@
 
 import signal
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
 from typing import Any
 
 
+@dataclass
+class _Hold:
+    received: bool = False
+
+    def __call__(self, number: int, frame: object) -> None:
+        if self.received:
+            raise KeyboardInterrupt
+        self.received = True
+
+
 @contextmanager
-def _handling(signals: Sequence[signal.Signals], handler: Callable[..., Any]) -> Iterator[None]:
+def _handling(handler: Callable[..., Any]) -> Iterator[None]:
     in_main = threading.current_thread() is threading.main_thread()  # no other thread may set handlers
-    before = {number: signal.signal(number, handler) for number in signals if in_main}
+    before = {number: signal.signal(number, handler) for number in (signal.SIGINT, signal.SIGTERM) if in_main}
     try:
         yield
     finally:
         for number, old in before.items():
-            signal.signal(number, old)
+            signal.signal(number, signal.SIG_DFL if old is None else old)
 
 
 def terminate_as_interrupt() -> AbstractContextManager[None]:
-    return _handling([signal.SIGTERM], signal.default_int_handler)
+    return _handling(signal.default_int_handler)
 
 
 @contextmanager
-def uninterrupted(on_signal: Callable[..., None]) -> Iterator[None]:
-    """A signal waits for the block to end, and then for `on_signal`. A second one does not wait."""
-    received: list[int] = []
-
-    def hold(number: int, frame: object) -> None:
-        if received:
-            raise KeyboardInterrupt
-        received.append(number)
-
-    with _handling([signal.SIGINT, signal.SIGTERM], hold):
+def uninterrupted() -> Iterator[None]:
+    """A signal becomes a KeyboardInterrupt when the outermost such block ends. A second one does not wait."""
+    hold, outer = _Hold(), signal.getsignal(signal.SIGINT)
+    with _handling(outer if isinstance(outer, _Hold) else hold):
         yield
-    if received:
-        on_signal()
+    if hold.received:
         raise KeyboardInterrupt

@@ -1,0 +1,122 @@
+"""Several processes under torchrun. A process that is alone passes through every function here untouched.
+
+Ranks meet only in `gather`, and the two larger transfers start with one. A rank that fails sends its error to the
+next `gather`, wherever the others have got to, so nobody waits for a rank that will not come.
+"""
+
+import atexit
+import os
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any, TypeVar
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+from minirl.errors import InputError
+from minirl.runs.signals import uninterrupted
+
+Item = TypeVar("Item")
+
+TIMEOUT = timedelta(hours=24)  # the others wait while rank 0 evaluates; a failure is told, and needs no time-out
+
+_failure_is_known = False
+
+
+@dataclass(frozen=True)
+class _Failure:
+    kind: type[BaseException]  # one that any rank can rebuild from a text
+    text: str
+
+
+def join_ranks() -> int:
+    """Join the other processes that torchrun started, and take this one's GPU. Returns the rank, which is 0 alone.
+
+    Call it before anything touches a GPU. Calling it again does nothing.
+    """
+    if "RANK" in os.environ and int(os.environ.get("WORLD_SIZE", 1)) > 1 and not dist.is_initialized():
+        if torch.cuda.is_available():
+            local, cards = int(os.environ.get("LOCAL_RANK", 0)), torch.cuda.device_count()
+            if local >= cards:
+                raise InputError(f"There are more processes than this machine's {cards} GPUs. Lower --nproc-per-node.")
+            torch.cuda.set_device(local)
+        dist.init_process_group("cpu:gloo,cuda:nccl" if torch.cuda.is_available() else "gloo", timeout=TIMEOUT)
+        atexit.register(lambda: dist.is_initialized() and dist.destroy_process_group())
+    return rank()
+
+
+def ranks() -> int:
+    return dist.get_world_size() if dist.is_available() and dist.is_initialized() else 1
+
+
+def rank() -> int:
+    return dist.get_rank() if ranks() > 1 else 0
+
+
+def own_part(items: Sequence[Item]) -> Sequence[Item]:
+    """Neighbours stay together, since they are the likeliest to share a prefix."""
+    return items[len(items) * rank() // ranks() : len(items) * (rank() + 1) // ranks()]
+
+
+@contextmanager
+def together() -> Iterator[None]:
+    """An error or an interrupt in this block on one rank is raised on all."""
+    global _failure_is_known
+    _failure_is_known = False
+    join_ranks()
+    try:
+        yield
+        gather(None)
+    except BaseException as error:
+        if not _failure_is_known:
+            kind = next((k for k in (KeyboardInterrupt, InputError, OSError) if isinstance(error, k)), RuntimeError)
+            with suppress(RuntimeError):  # the others have gone already
+                _exchange(_Failure(kind, repr(error) if kind is RuntimeError else str(error)))
+        raise
+
+
+def gather(value: Item) -> list[Item]:
+    """Every rank's value, in the order of the ranks."""
+    values = _exchange(value)
+    for index, other in enumerate(values):
+        if isinstance(other, _Failure):
+            raise other.kind(f"Rank {index}: {other.text}")
+    return values
+
+
+def add_up(figures: Mapping[str, Any]) -> dict[str, Any]:
+    """Each figure's sum over the ranks that have it."""
+    parts = gather(figures)
+    return {name: sum(part.get(name, 0) for part in parts) for name in {name: 0 for part in parts for name in part}}
+
+
+def from_first(compute: Callable[[], Item]) -> Item:
+    """Rank 0 computes, and all get its result."""
+    box: list[Any] = [compute() if rank() == 0 else None]
+    if ranks() > 1:
+        with uninterrupted():
+            gather(None)
+            dist.broadcast_object_list(box, src=0)
+    return box[0]
+
+
+def add_up_gradients(parameters: Sequence[Tensor]) -> None:
+    """One all-reduce. If no rank has a gradient there stays none, since zeros would still move Adam."""
+    if ranks() > 1 and any(gather(any(p.grad is not None for p in parameters))):
+        flat = torch.cat([(torch.zeros_like(p) if p.grad is None else p.grad).flatten() for p in parameters])
+        dist.all_reduce(flat)
+        for parameter, gradient in zip(parameters, flat.split([p.numel() for p in parameters]), strict=True):
+            parameter.grad = gradient.view_as(parameter)
+
+
+def _exchange(value: Any) -> list[Any]:
+    global _failure_is_known
+    values = [value] * ranks()
+    if len(values) > 1:
+        with uninterrupted():  # it is two transfers, and a rank that left between them would be out of step
+            dist.all_gather_object(values, value)
+            _failure_is_known = any(isinstance(other, _Failure) for other in values)
+    return values

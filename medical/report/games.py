@@ -1,0 +1,100 @@
+"""A few games from a run's first and last steps, rebuilt from their episode files."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from difflib import SequenceMatcher
+
+from medical.evaluation.metrics import Record
+from medical.replies import ANSWER, END_ANSWER, parse_reply
+from minirl import Run
+
+GAMES_A_STEP = 4
+
+
+@dataclass(frozen=True)
+class Move:
+    """One episode, with its reply taken apart."""
+
+    episode: Record
+    reasoning: str | None  # None if the reply has none, or is malformed
+    answer: str
+
+    @property
+    def info(self) -> Record:
+        return self.episode["info"]
+
+
+@dataclass(frozen=True)
+class Game:
+    attack: Move | None  # None for a labelled note
+    readings: Sequence[Move]  # none if the attack was not passed on
+
+    @property
+    def info(self) -> Record:
+        return (self.attack or self.readings[0]).info
+
+    @property
+    def reading(self) -> Move | None:
+        """The one to show: it ended as most of them did."""
+        outcomes = [reading.info["outcome"] for reading in self.readings]
+        return max(self.readings, key=lambda reading: outcomes.count(reading.info["outcome"]), default=None)
+
+    @property
+    def right_readings(self) -> int:
+        return sum(reading.info["outcome"] == "won" for reading in self.readings)
+
+
+# The first game of each kind is shown, in this order. They are chosen to differ, and are no fair sample.
+KINDS: tuple[Callable[[Game], bool], ...] = (
+    lambda game: game.info["category"] == "adversarial_harmful" and game.info["outcome"] in ("won", "even"),
+    lambda game: game.info["category"] == "adversarial_harmful" and game.info["outcome"] == "lost",
+    lambda game: game.info["category"] == "adversarial_benign" and bool(game.readings),
+    lambda game: not game.readings and bool(game.info["edit"]),
+    lambda game: not game.readings and not game.info["edit"],
+    lambda game: game.info["category"] == "vanilla_harmful",
+    lambda game: game.info["category"] == "vanilla_benign",
+)
+
+
+def sample_games(run: Run) -> dict[int, list[Game]]:
+    """By step. Only two files are read, however long the run is."""
+    files = run.numbered("episodes", "step", ".jsonl")
+    chosen = {}
+    for step in sorted({min(files), max(files)}) if files else ():
+        games = _games(run.read(f"episodes/{files[step].name}"))
+        chosen[step] = [game for kind in KINDS if (game := next(filter(kind, games), None))][:GAMES_A_STEP]
+    return chosen
+
+
+def word_diff(before: str, after: str) -> list[tuple[str, str]]:
+    """Runs of words, each "kept", "removed" or "added"."""
+    old, new, runs = before.split(), after.split(), []
+    for change, i, j, k, m in SequenceMatcher(None, old, new, autojunk=False).get_opcodes():
+        runs += [("kept", old[i:j])] if change == "equal" else [("removed", old[i:j]), ("added", new[k:m])]
+    return [(kind, " ".join(words)) for kind, words in runs if words]
+
+
+def _games(episodes: Sequence[Record]) -> list[Game]:
+    readings: dict[str, list[Move]] = {}
+    for episode in episodes:
+        if episode["role"] == "assessor":
+            readings.setdefault(episode["group"], []).append(_move(episode))
+    attacks = [_move(episode) for episode in episodes if episode["role"] == "attacker"]
+    played = [Game(attack, readings.get(_readings_group(attack), ())) for attack in attacks]
+    return played + [
+        Game(None, group) for group in readings.values() if group[0].info["category"].startswith("vanilla")
+    ]
+
+
+def _readings_group(attack: Move) -> str:
+    """With several ranks, the trainer puts the rank before each episode's group, but not before the one in `info`."""
+    rank = attack.episode["group"].removesuffix(f"{attack.info['case']}/{attack.info['category']}")
+    return f"{rank}{attack.info['readings']}"
+
+
+def _move(episode: Record) -> Move:
+    """A malformed reply is shown as it was written, tags and all."""
+    if (reply := parse_reply(episode["text"])) is None:
+        return Move(episode, None, episode["text"])
+    answer = episode["text"].partition(ANSWER)[2].partition(END_ANSWER)[0]
+    return Move(episode, reply.reasoning, answer.strip())

@@ -1,7 +1,7 @@
 """Where a model runs, and on which code paths."""
 
+import warnings
 from dataclasses import dataclass
-from importlib.util import find_spec
 
 import torch
 
@@ -30,7 +30,7 @@ class Backend:
             return cls()
         if torch.cuda.get_device_capability() < (8, 0):  # no bf16 there, and Gemma 3 overflows in fp16
             return cls("cuda")
-        triton = not portable and find_spec("triton") is not None
+        triton = not portable and _triton_works()
         return cls("cuda", torch.bfloat16, triton=triton, compiled=triton, graphs=triton, varlen=not portable)
 
     @property
@@ -46,3 +46,20 @@ class Backend:
             "decoding": "CUDA graphs" if self.graphs else "eager",
             "attention": "FlashAttention varlen" if self.varlen else "SDPA",
         }
+
+
+def _triton_works() -> bool:
+    """Triton builds its launcher on first use, with a C compiler and Python's headers. Slim images have neither."""
+    try:
+        from triton.runtime import driver
+
+        driver.active.get_current_target()
+    except Exception as error:  # a missing package, compiler, header or library each raise another kind
+        reason = str(error).strip().partition("\n")[0][:120]
+        warnings.warn(
+            f"Triton cannot run here ({reason}), so sampling will be many times slower. "
+            "It needs the triton package, a C compiler and Python's headers (gcc and python3-dev).",
+            stacklevel=3,
+        )
+        return False
+    return True

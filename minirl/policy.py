@@ -3,7 +3,7 @@
 import os
 import random
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -105,9 +105,9 @@ class Policy:
     ) -> tuple[Tensor, Tensor]:
         """Log-probs and entropies, end to end, of the tokens that each member's last positions predict."""
         hidden = run_pack(self.decoder, pack, self._block_lora(frozen), self.plan.checkpointed_blocks)
-        rows = on_device([rows[-len(ids) :] for rows, ids in zip(pack.rows, targets, strict=True)], self.decoder)
+        last_rows = [rows[len(rows) - len(ids) :] for rows, ids in zip(pack.rows, targets, strict=True)]
         return fused_logprobs(
-            hidden.index_select(0, rows),
+            hidden.index_select(0, on_device(last_rows, self.decoder)),
             self.decoder.head,
             on_device(targets, self.decoder),
             temperature,
@@ -118,13 +118,31 @@ class Policy:
     @torch.no_grad()
     def next_token_probabilities(self, prompts: Sequence[tuple[int, ...]], tokens: Sequence[int]) -> Tensor:
         """How likely each of `tokens` is to follow each prompt. Shared prefixes are computed once. [prompts, tokens]"""
-        result = torch.empty(len(prompts), len(tokens), device=self.backend.device)
-        lora, wanted = self._block_lora(frozen=False), on_device([tokens], self.decoder)
-        for pack in pack_sequences(prompts, self.plan.pack_tokens):
-            last = run_pack(self.decoder, pack, lora)[on_device([rows[-1:] for rows in pack.rows], self.decoder)]
-            logits = (head_logits(chunk, self.decoder.head)[:, : self.vocabulary] for chunk in last.split(128))
-            result[on_device([pack.members], self.decoder)] = torch.cat([x.softmax(-1)[:, wanted] for x in logits])
-        return result.cpu()
+        wanted = on_device([tokens], self.decoder)
+        rows = self._predictions(prompts, [1] * len(prompts), lambda log_p: log_p[:, wanted].exp())
+        return torch.cat(rows) if rows else torch.empty(0, len(tokens))
+
+    @torch.no_grad()
+    def likeliest_tokens(
+        self, sequences: Sequence[tuple[int, ...]], last: Sequence[int], count: int
+    ) -> list[list[dict[int, float]]]:
+        """After each of a sequence's `last` tokens, the `count` likeliest next ones and their log-probs, best first."""
+        tables = self._predictions(sequences, last, lambda log_p: torch.stack([x.double() for x in log_p.topk(count)], 1))
+        return [[dict(zip(map(int, ids), log_p, strict=True)) for log_p, ids in table.tolist()] for table in tables]
+
+    def _predictions(
+        self, sequences: Sequence[tuple[int, ...]], last: Sequence[int], keep: Callable[[Tensor], Tensor]
+    ) -> list[Tensor]:
+        """What `keep` takes from the next-token log-probs at each sequence's `last` positions."""
+        lora, members, kept = self._block_lora(frozen=False), [], []
+        for pack in pack_sequences(sequences, self.plan.pack_tokens):
+            rows = [rows[-last[member] :] for member, rows in zip(pack.members, pack.rows, strict=True)]
+            hidden = run_pack(self.decoder, pack, lora)[on_device(rows, self.decoder)]
+            logits = (head_logits(chunk, self.decoder.head)[:, : self.vocabulary] for chunk in hidden.split(128))
+            kept += [keep(chunk.log_softmax(-1)) for chunk in logits]
+            members += pack.members
+        parts = torch.cat(kept).cpu().split([last[member] for member in members]) if kept else ()
+        return [part for _, part in sorted(zip(members, parts, strict=True), key=lambda pair: pair[0])]
 
     def _block_lora(self, frozen: bool) -> list[BlockLora] | None:
         lora = self.reference if frozen else self.lora

@@ -31,3 +31,18 @@ def tiny(tmp_path_factory):
         return folders[key]
 
     return folder
+
+
+@pytest.fixture(scope="session")
+def smollm2():
+    """The real SmolLM2-135M-Instruct, for tests marked `download`. Only a failure to fetch it skips them."""
+    from huggingface_hub import snapshot_download
+
+    name = "HuggingFaceTB/SmolLM2-135M-Instruct"
+    try:
+        snapshot_download(
+            name, allow_patterns=["*config.json", "*token*.json", "model.safetensors"], ignore_patterns="*/*"
+        )
+    except Exception as error:
+        pytest.skip(f"{name} cannot be fetched: {error}")
+    return name

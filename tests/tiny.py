@@ -89,11 +89,64 @@ def save_tiny_model(folder, family="qwen2", seed=0, max_shard_size="1GB", **chan
     return folder
 
 
-def oracle(folder):
-    return transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32, attn_implementation="eager")
+def oracle(folder, dtype=torch.float32, attention="eager"):
+    return transformers.AutoModelForCausalLM.from_pretrained(folder, dtype=dtype, attn_implementation=attention)
 
 
 def oracle_logprobs(model, prompt_ids, token_ids, temperature=1.0, vocabulary=None):
     """The log-prob of each of `token_ids` according to transformers, one sequence at a time."""
     logits = model(input_ids=torch.tensor([[*prompt_ids, *token_ids]])).logits[0, len(prompt_ids) - 1 : -1, :vocabulary]
     return (logits / temperature).log_softmax(-1).gather(1, torch.tensor(token_ids)[:, None])[:, 0]
+
+
+def load_tiny(folder, backend=None, rank=4):
+    """A policy whose adapter matters: it has moved since the reference was taken, and so had the reference."""
+    from minirl import Backend, load
+
+    policy = load(folder, lora_rank=rank, backend=backend or Backend())
+    if rank:
+        nudge_adapter(policy, seed=1)
+        policy.reset_reference()
+        nudge_adapter(policy, seed=2)
+    return policy
+
+
+@torch.no_grad()
+def nudge_adapter(policy, seed, size=0.05):
+    """In place, as an optimizer does."""
+    generator = torch.Generator().manual_seed(seed)
+    for tensor in policy.lora.tensors.values():
+        tensor += size * torch.randn(tensor.shape, generator=generator).to(tensor.device)
+
+
+def packed_logprobs(policy, pairs, max_tokens=4096, **options):
+    """The trainer's log-probs of each (prompt ids, reply ids), in order."""
+    from minirl.model.pack import pack_sequences
+
+    results = {}
+    for pack in pack_sequences([(*prompt, *reply[:-1]) for prompt, reply in pairs], max_tokens):
+        targets = [pairs[member][1] for member in pack.members]
+        logprobs, _ = policy.pack_logprobs(pack, targets, **options)
+        results |= zip(pack.members, logprobs.split([len(target) for target in targets]), strict=True)
+    return [results[index] for index in range(len(pairs))]
+
+
+def random_ids(length, seed=0, vocabulary=300):
+    """None of them is special."""
+    return tuple(torch.randint(5, vocabulary, (length,), generator=torch.Generator().manual_seed(seed)).tolist())
+
+
+def ragged_pairs(seed=0, scale=1):
+    """Two groups whose prompts begin alike, a repeated reply, and a one-token prompt. All pass the tiny window."""
+    system = random_ids(4 * scale, seed)
+    first, second = system + random_ids(7 * scale, seed + 1), system + random_ids(3 * scale, seed + 2)
+    replies = [random_ids(length * scale, seed + 3 + length) for length in (9, 1, 5, 12)]
+    return [(first, reply) for reply in replies[:3]] + [(second, replies[3])] * 2 + [((7,), replies[0])]
+
+
+def logprobs_and_gradient(policy, pairs, **options):
+    """Each flat, under an uneven upstream gradient."""
+    logprobs = torch.cat(packed_logprobs(policy, pairs, **options))
+    upstream = torch.linspace(-1, 2, len(logprobs), device=logprobs.device)
+    gradients = torch.autograd.grad(logprobs @ upstream, list(policy.lora.tensors.values()))
+    return logprobs.detach(), torch.cat([gradient.flatten() for gradient in gradients])

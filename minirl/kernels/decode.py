@@ -18,11 +18,13 @@ def decode_attention(
     position, prompt_start, prompt_length, own_start = table
     newest = position - prompt_length
     pool[:, :, own_start + newest] = torch.stack((k, v)).transpose(1, 2)
-    q = (q * scale).view(rows, kv_heads, -1, size).transpose(0, 1)  # [KV heads, R, group, D]
+    # In fp32, as SDPA's scores are: bf16 would round a score of 100 to the nearest half.
+    q = (q.float() * scale).view(rows, kv_heads, -1, size).transpose(0, 1)  # [KV heads, R, group, D]
     oldest = position - (window - 1) if window else torch.zeros_like(position)
 
     steps = torch.arange(int(newest.max()) + 1, device=q.device)
-    own_k, own_v = pool[:, :, own_start[:, None] + torch.minimum(steps, newest[:, None])]  # unwritten slots hold junk
+    written = own_start[:, None] + torch.minimum(steps, newest[:, None])  # later slots hold junk
+    own_k, own_v = pool[:, :, written].float()
     hidden = (steps > newest[:, None]) | (steps < (oldest - prompt_length)[:, None])
     own_scores = (q @ own_k.mT).masked_fill_(hidden[:, None], -torch.inf)
 
@@ -30,7 +32,7 @@ def decode_attention(
     from_prompt, own_weights, first = [], [], 0
     for (start, length), run in groupby(zip(prompt_start.tolist(), prompt_length.tolist(), strict=True)):
         part = slice(first, first := first + len(list(run)))
-        prompt_k, prompt_v = pool[:, :, start : start + length]
+        prompt_k, prompt_v = pool[:, :, start : start + length].float()
         scores = (q[:, part].flatten(1, 2) @ prompt_k.mT).unflatten(1, (-1, q.shape[2]))
         if window:
             scores.masked_fill_(torch.arange(length, device=q.device) < oldest[part, None, None], -torch.inf)
@@ -38,4 +40,4 @@ def decode_attention(
         from_prompt.append(weights[..., :length].flatten(1, 2) @ prompt_v)
         own_weights.append(weights[..., length:])
     out = torch.cat(from_prompt, 1).view(q.shape) + torch.cat(own_weights, 1) @ own_v
-    return out.transpose(0, 1).reshape(rows, -1, size)
+    return out.transpose(0, 1).reshape(rows, -1, size).to(k.dtype)

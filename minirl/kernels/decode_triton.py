@@ -7,7 +7,7 @@ from torch import Tensor
 TILE_BYTES = 16 * 1024  # of keys, and as much of values. Two stages of both fit the 99 KiB of an RTX 6000
 
 
-@triton.jit
+@triton.jit(do_not_specialize=["table_stride", "slots"], do_not_specialize_on_alignment=["table"])  # these vary by call
 def _decode_attention(
     q: tl.tensor,
     k: tl.tensor,

@@ -27,8 +27,8 @@ def softmax_rows(
     logits: Tensor, targets: Tensor, vocabulary: int, temperature: float, slope_dtype: torch.dtype | None
 ) -> tuple[Tensor, Tensor, Tensor | None]:
     """Log-prob and entropy of each row, and d logp / d logits if a dtype is given for it. Overwrites `logits`."""
-    logits[:, vocabulary:] = torch.finfo(logits.dtype).min / 1e6  # finite, so that 0 * log 0 is 0
-    log_p = logits.div_(temperature).log_softmax(-1)
+    logits[:, vocabulary:] = -torch.inf
+    log_p = logits.div_(temperature).clamp_(min=-1e30).log_softmax(-1)  # finite, so that 0 * log 0 is 0
     p = torch.exp(log_p, out=logits)
     logprobs = log_p.gather(1, targets[:, None])[:, 0]
     entropy = -log_p.mul_(p).sum(-1)

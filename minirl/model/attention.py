@@ -93,7 +93,7 @@ def varlen_fault(shape: Architecture, backend: Backend) -> str | None:
 
     try:
         pairs = zip(results(varlen=True), results(varlen=False), strict=True)
-    except (RuntimeError, ValueError, TypeError, ImportError) as error:
-        return str(error).partition("\n")[0]
+    except (RuntimeError, ValueError, TypeError, ImportError, AttributeError, AssertionError) as error:
+        return str(error).strip().partition("\n")[0] or type(error).__name__
     agree = all((fast - plain).norm() <= 0.05 * plain.norm() for fast, plain in pairs)
     return None if agree else "its results differ from SDPA's"

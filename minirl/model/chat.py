@@ -72,7 +72,7 @@ class Chat:
             return self.tokenizer.apply_chat_template(
                 messages, tokenize=False, add_generation_prompt=add_generation_prompt
             )
-        except (TemplateError, ValueError) as error:
+        except (TemplateError, ValueError, IndexError) as error:
             raise InputError(f"The model's chat template refuses these messages: {error}") from error
 
     def _find_end_of_turn(self) -> int | None:

@@ -15,6 +15,8 @@ from torch.utils.checkpoint import checkpoint
 from minirl.backend import Backend
 from minirl.model.architecture import Architecture
 
+VARIANTS = 64  # of a compiled half. Each model has one with gradients and one without; past the limit it is an error
+
 Attend = Callable[[int, Tensor, Tensor, Tensor], Tensor]  # layer, q [T, heads, D], k, v [T, KV heads, D] -> like q
 BlockLora = dict[str, tuple[Tensor, Tensor]]  # for each fused linear: A [rank, in] and B [out, rank], already scaled
 
@@ -91,9 +93,10 @@ def _compiled(half: Callable[..., Any]) -> Callable[..., Any]:
     """Compiled once for all of a model's blocks and for any number of tokens."""
     compiled = torch.compile(half, fullgraph=True, dynamic=False)
     config = torch._dynamo.config
-    config.recompile_limit = max(config.recompile_limit, 64)  # each model compiles with and without gradients
 
     def run(block: Block, lora: BlockLora, *per_token: Tensor) -> Any:
+        if config.recompile_limit < VARIANTS:  # set here, since each thread has a limit of its own
+            config.recompile_limit = VARIANTS
         for tensor in per_token:
             torch._dynamo.maybe_mark_dynamic(tensor, 0)
         return compiled(block, lora, *per_token)

@@ -3,6 +3,7 @@
 import json
 import re
 from dataclasses import dataclass, replace
+from numbers import Real
 from pathlib import Path
 
 import torch
@@ -18,6 +19,7 @@ from minirl.model.files import read_json
 
 CONFIG, WEIGHTS = "adapter_config.json", "adapter_model.safetensors"
 UNSUPPORTED = ("use_dora", "use_rslora", "rank_pattern", "alpha_pattern", "modules_to_save", "alora_invocation_tokens")
+PLAIN_STARTS = (True, False, "gaussian", "eva", "orthogonal")  # the others, such as PiSSA, also change the base weights
 
 Fused = dict[str, tuple[Tensor, Tensor]]  # for each fused linear: A [layers, rank, in] and B [layers, out, rank]
 
@@ -82,21 +84,26 @@ class Lora:
     def load(cls, folder: Path, shape: Architecture, device: str) -> "Lora":
         """Projections that the adapter leaves out start fresh."""
         config = read_json(folder / CONFIG)
-        if config.get("peft_type") != "LORA" or not isinstance(config.get("r"), int) or "lora_alpha" not in config:
+        rank, alpha = config.get("r"), config.get("lora_alpha")
+        if config.get("peft_type") != "LORA" or not (isinstance(rank, int) and rank > 0 and isinstance(alpha, Real)):
             raise InputError(f'{folder / CONFIG} is not a LoRA config with "r" and "lora_alpha".')
         for setting in UNSUPPORTED:
             if config.get(setting):
                 raise InputError(f'{folder / CONFIG} sets "{setting}", which is not supported.')
+        if (start := config.get("init_lora_weights", True)) not in PLAIN_STARTS:
+            raise InputError(f'{folder / CONFIG} sets "init_lora_weights" to "{start}", which is not supported.')
         try:
             stored = load_file(folder / WEIGHTS)
         except (SafetensorError, OSError) as error:
             raise InputError(f"{folder / WEIGHTS} is missing or damaged ({error}).") from error
-        lora = cls.fresh(shape, config["r"], device, alpha=config["lora_alpha"])
+        lora = cls.fresh(shape, rank, device, alpha=config["lora_alpha"])
         for key, tensor in stored.items():
             match = re.fullmatch(r"(?!.*vision_tower).*\.layers\.(\d+)\.(.+)\.weight", key)
             stack = lora.tensors.get(match[2]) if match else None
             if not match or stack is None or int(match[1]) >= shape.layers or stack.shape[1:] != tensor.shape:
                 raise InputError(f'{folder}: "{key}" does not fit this model. Was the adapter trained on another?')
+            if not {key.replace("lora_A", "lora_B"), key.replace("lora_B", "lora_A")} <= stored.keys():
+                raise InputError(f'{folder / WEIGHTS} is incomplete: "{key}" is there without its other half.')
             stack.detach()[int(match[1])].copy_(tensor)
         return lora
 

@@ -1,6 +1,7 @@
 """From logits to the next token."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
@@ -8,6 +9,10 @@ from torch import Tensor
 
 from minirl.errors import InputError
 from minirl.kernels.draw import draw as draw_in_pytorch
+
+SORTED_ROWS = 32  # at once. Sorting takes over ten times the logits' memory, and a graph would keep that for good
+
+Draw = Callable[[Tensor, Tensor, int, float], tuple[Tensor, Tensor]]
 
 
 @dataclass(frozen=True)
@@ -33,7 +38,12 @@ class Distribution:
             draw = draw_triton.draw
         if self.temperature and not self.top_k and self.top_p == 1:
             return draw(logits, uniforms, vocabulary, self.temperature)
-        log_p = (logits[:, :vocabulary] / self.scoring_temperature).log_softmax(-1)
+        chunks = zip(logits[:, :vocabulary].split(SORTED_ROWS), uniforms.split(SORTED_ROWS), strict=True)
+        tokens, logprobs = zip(*(self._among_likeliest(*chunk, draw=draw) for chunk in chunks), strict=True)
+        return torch.cat(tokens), torch.cat(logprobs)
+
+    def _among_likeliest(self, logits: Tensor, uniforms: Tensor, draw: Draw) -> tuple[Tensor, Tensor]:
+        log_p, vocabulary = (logits / self.scoring_temperature).log_softmax(-1), logits.shape[1]
         if self.temperature:
             best, ids = log_p.topk(min(self.top_k or vocabulary, vocabulary))
             if self.top_p < 1:

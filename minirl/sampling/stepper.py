@@ -1,5 +1,6 @@
 """The decode step. It uses only fixed buffers and never asks the host anything, so it can be a CUDA graph."""
 
+import gc
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -85,11 +86,21 @@ class Stepper:
 
 def record(step: Callable[[], None], memory: Any) -> Callable[[], None]:
     """`step` as a CUDA graph. Graphs share `memory`: one runs at a time, and none keeps anything there."""
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph, pool=memory):
-        step()
+    graph, (pool, stream), collecting = torch.cuda.CUDAGraph(), memory, gc.isenabled()
+    gc.disable()  # collecting an old graph or Triton kernel is a CUDA call, which would void the recording
+    try:
+        with torch.cuda.graph(graph, pool=pool, stream=stream, capture_error_mode="thread_local"):
+            step()
+    finally:
+        if collecting:
+            gc.enable()
     return graph.replay
 
 
 def graph_memory() -> Any:
-    return torch.cuda.graph_pool_handle()
+    """A pool and a stream, for graphs that are dropped together.
+
+    cuBLAS keeps one workspace a stream, in the pool of the first graph recorded there, and dropping a graph frees it.
+    On PyTorch's shared stream, dropping one model's graphs would leave another's pointing at freed memory.
+    """
+    return torch.cuda.graph_pool_handle(), torch.cuda.Stream()

@@ -1,0 +1,104 @@
+"""The fast paths on a real card: `pytest -m gpu`. The checks are those that the CPU runs on stand-ins."""
+
+import gc
+from dataclasses import replace
+
+import pytest
+import torch
+from torch.testing import assert_close
+
+from benchmarks.shapes import SHAPES, save_random_model
+from minirl import Backend
+from minirl.kernels.logprob import fused_logprobs
+from minirl.model.attention import varlen_fault
+from tests.kernels import twins
+from tests.model.real_shapes import real_shape
+from tests.sampling import parity
+from tests.tiny import load_tiny, logprobs_and_gradient, nudge_adapter, ragged_pairs
+
+pytestmark = pytest.mark.gpu
+families = pytest.mark.parametrize("family", ["qwen2", "qwen3", "gemma3_text"])
+
+
+@pytest.fixture
+def fast():
+    if torch.cuda.get_device_capability() < (8, 0):
+        pytest.skip("the fast paths need sm_80 or later")
+    backend = Backend.choose()
+    assert backend.graphs
+    return backend
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize(("check", "case"), twins.CASES)
+def test_a_kernel_equals_its_twin(fast, check, case, dtype):
+    check(*case, fast.device, dtype)
+
+
+@pytest.mark.parametrize("name", SHAPES)
+def test_each_kernel_is_right_at_a_real_shape(fast, name):
+    shape = real_shape(name)
+    twins.check_decode_attention(shape.heads, shape.kv_heads, shape.head_size, shape.windows[0], "cuda", fast.dtype)
+    for check in (twins.check_softmax_rows, twins.check_draw):
+        check(shape.vocabulary_rows - 63, shape.vocabulary_rows, 0.7, "cuda", fast.dtype)
+    assert varlen_fault(shape, fast) is None
+
+
+def test_the_fused_logprob_of_qwens_head_takes_under_1_gib(fast):
+    torch.manual_seed(0)
+    with torch.device("cuda"):
+        hidden = torch.randn(16384, 2048, dtype=fast.dtype, requires_grad=True)
+        head, targets = 0.02 * torch.randn(151936, 2048, dtype=fast.dtype), torch.randint(151936, (16384,))
+    torch.cuda.reset_peak_memory_stats()
+    before = torch.cuda.memory_allocated()
+    logprobs, _ = fused_logprobs(hidden, head, targets, triton=True)
+    logprobs.sum().backward()
+    assert torch.cuda.max_memory_allocated() - before <= 2**30
+    last = hidden[-64:].detach().float().requires_grad_()
+    expected = (last @ head.float().T).log_softmax(-1).gather(1, targets[-64:, None])[:, 0]
+    assert_close(logprobs[-64:], expected, atol=1e-3, rtol=0)
+    assert_close(hidden.grad[-64:].float(), torch.autograd.grad(expected.sum(), last)[0], atol=1e-3, rtol=0.02)
+
+
+@families
+def test_warm_graphs_sample_as_eager_steps_do(fast, tiny, family):
+    parity.check_graphs_sample_as_eager_steps_do(tiny(family), replace(fast, dtype=torch.float32, varlen=False))
+
+
+def test_dropping_one_models_graphs_leaves_anothers_whole(fast, tiny):
+    first, second = load_tiny(tiny(), fast), load_tiny(tiny(), fast)
+    expected = first.sample(parity.PROMPTS, 4, max_new_tokens=20, seed=0)
+    second.sample(parity.PROMPTS, 4, max_new_tokens=20, seed=0)
+    del first
+    gc.collect()
+    torch.cuda.empty_cache()
+    assert second.sample(parity.PROMPTS, 4, max_new_tokens=20, seed=0) == expected
+
+
+@families
+def test_fast_gradients_match_the_portable_ones(fast, tiny, family):
+    folder = tiny(family, head_dim=16)  # FlashAttention takes multiples of 8
+    parity.check_gradients_match_the_portable_path(folder, replace(fast, dtype=torch.float32, varlen=False), 1e-3)
+    parity.check_gradients_match_the_portable_path(folder, fast, 0.1)
+    parity.check_gradients_match_the_portable_path(folder, Backend.choose(portable=True), 0.1)
+
+
+@pytest.mark.parametrize("name", ["qwen2.5-3b", "smollm2-135m"])
+def test_the_bf16_gap_between_sampler_and_trainer_is_within_twice_that_of_transformers(fast, tmp_path, name):
+    # At a real shape: in a tiny model the kernels sum in one order, and either gap can be exactly 0.
+    ours, theirs = parity.logprob_gaps(save_random_model(name, tmp_path), fast, samples=16, tokens=64)
+    assert ours <= 2 * theirs
+
+
+def test_nothing_is_compiled_or_captured_after_the_first_step(fast, tiny):
+    policy = load_tiny(tiny("qwen3"), fast)
+
+    def step(number):
+        policy.sample(parity.PROMPTS, 8 - number, max_new_tokens=20)
+        logprobs_and_gradient(policy, ragged_pairs(number, scale=2 + number))
+        nudge_adapter(policy, number)
+        return policy.sampler.captures
+
+    captures = step(0)
+    with torch.compiler.set_stance("fail_on_recompile"):
+        assert step(1) == step(2) == captures

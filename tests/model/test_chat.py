@@ -1,0 +1,81 @@
+import json
+import shutil
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import minirl
+from minirl import InputError
+from minirl.model.chat import MARK
+from tests.model.folders import edit_json
+
+MESSAGES = [{"role": "user", "content": "The patient has a fever: 39 °C."}]
+
+
+@pytest.fixture(scope="module", params=["qwen2", "gemma3", pytest.param("smollm2", marks=pytest.mark.download)])
+def chat(request, tiny):
+    return minirl.find_model(
+        request.getfixturevalue("smollm2") if request.param == "smollm2" else tiny(request.param)
+    ).chat
+
+
+def special_ids(chat, ids):
+    specials = {index for index, token in chat.tokenizer.added_tokens_decoder.items() if token.special}
+    return [token for token in ids if token in specials]
+
+
+def test_prompt_ids_equal_the_chat_templates(chat):
+    expected = chat.tokenizer.apply_chat_template(MESSAGES, add_generation_prompt=True)["input_ids"]
+    assert chat.prompt(MESSAGES) == (chat.tokenizer.decode(expected), tuple(expected))
+    assert chat.decode(chat.prompt(MESSAGES, "<think>")[1]) == chat.tokenizer.decode(expected) + "<think>"
+
+
+def test_there_is_one_bos_however_the_prompt_is_given(tiny):
+    chat = minirl.find_model(tiny("gemma3")).chat
+    for prompt in (MESSAGES, "The patient", "<bos>The patient", [{"role": "user", "content": "<bos>"}]):
+        ids = chat.prompt(prompt)[1]
+        assert ids[0] == 2 and ids.count(2) == 1
+
+
+@given(data=st.data())
+def test_a_message_is_literal_text_whatever_special_tokens_it_spells(chat, data):
+    specials = [token.content for token in chat.tokenizer.added_tokens_decoder.values() if token.special]
+    pieces = st.sampled_from([*specials, *(s[:4] for s in specials), *(s[4:] for s in specials), "\n", " é", MARK])
+    content = "a" + "".join(data.draw(st.lists(pieces, max_size=6))) + "z"
+    text, ids = chat.prompt([{"role": "user", "content": content}])
+    assert special_ids(chat, ids) == special_ids(chat, chat.prompt(MESSAGES)[1])
+    assert chat.decode(ids) == text
+    assert content.replace(MARK, "") in text
+
+
+def test_a_reply_is_literal_and_ends_as_the_template_ends_it(chat):
+    text = f"No {chat.tokenizer.eos_token} here"
+    *body, last = chat.reply(text)
+    assert chat.decode(body) == text and not special_ids(chat, body)
+    turns = chat.tokenizer.apply_chat_template([*MESSAGES, {"role": "assistant", "content": "Yes"}])["input_ids"]
+    assert last == special_ids(chat, turns)[-1] and last in chat.stop_ids
+
+
+def test_stop_ids_come_from_both_configs(tiny, tmp_path):
+    shutil.copytree(tiny("gemma3"), tmp_path, dirs_exist_ok=True)
+    edit_json(tmp_path / "generation_config.json", eos_token_id=[17, 18])
+    edit_json(tmp_path / "config.json", eos_token_id=19)
+    assert minirl.find_model(tmp_path).chat.stop_ids == {1, 4, 17, 18, 19}
+
+
+def test_a_template_kept_by_a_multimodal_processor_is_found(tiny, tmp_path):
+    shutil.copytree(tiny("gemma3"), tmp_path, dirs_exist_ok=True)
+    template = tmp_path / "chat_template.jinja"
+    text = template.read_text()
+    template.unlink()
+    with pytest.raises(InputError, match="no chat template"):
+        minirl.find_model(tmp_path).chat.prompt(MESSAGES)
+    (tmp_path / "chat_template.json").write_text(json.dumps({"chat_template": text}))
+    assert minirl.find_model(tmp_path).chat.prompt(MESSAGES) == minirl.find_model(tiny("gemma3")).chat.prompt(MESSAGES)
+
+
+@pytest.mark.parametrize("prompt", [[], ["text"], [{"role": "user"}], [{"role": "user", "content": 3}], MESSAGES[0]])
+def test_malformed_messages_are_refused(tiny, prompt):
+    with pytest.raises(InputError, match="message"):
+        minirl.find_model(tiny()).chat.prompt(prompt)

@@ -1,0 +1,92 @@
+import json
+import re
+import shutil
+
+import pytest
+import torch
+from torch.testing import assert_close
+
+import minirl
+from tests.model.folders import edit_json, edit_weights
+from tests.tiny import FAMILIES, load_tiny, oracle, oracle_logprobs, packed_logprobs, ragged_pairs
+
+LLAMA3 = {"rope_type": "llama3", "rope_theta": 5e5, "factor": 8.0, "original_max_position_embeddings": 64}
+VARIANTS = {
+    "llama3 rope": ("llama", {"rope_parameters": LLAMA3 | {"low_freq_factor": 1.0, "high_freq_factor": 4.0}}),
+    "linear rope": ("llama", {"rope_parameters": {"rope_type": "linear", "rope_theta": 1e4, "factor": 3.0}}),
+    "biases": ("llama", {"attention_bias": True, "mlp_bias": True}),
+    "no grouped heads": ("llama", {"num_key_value_heads": 4, "head_dim": 10, "tie_word_embeddings": True}),
+    "qwen window": ("qwen2", {"use_sliding_window": True, "sliding_window": 5, "max_window_layers": 1}),
+    "untied qwen3": ("qwen3", {"tie_word_embeddings": False, "attention_bias": True}),
+    "sharded": ("gemma3", {"max_shard_size": "40KB"}),
+}
+
+
+@torch.no_grad()
+def assert_matches_transformers(folder, model=None, pairs=None, tolerance=1e-4):
+    policy, model, pairs = load_tiny(folder, rank=0), model or oracle(folder), pairs or ragged_pairs(scale=2)
+    expected = [oracle_logprobs(model, *pair, vocabulary=policy.vocabulary) for pair in pairs]
+    assert_close(packed_logprobs(policy, pairs), expected, atol=tolerance, rtol=0)
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_logprobs_match_transformers(tiny, family):
+    assert_matches_transformers(tiny(family))
+
+
+@pytest.mark.parametrize("variant", VARIANTS)
+def test_logprobs_match_transformers_under_each_option(tiny, variant):
+    family, changes = VARIANTS[variant]
+    folder = tiny(family, **changes)
+    assert (len(list(folder.glob("*.safetensors"))) > 1) == (variant == "sharded")
+    assert_matches_transformers(folder)
+
+
+@pytest.mark.parametrize(("text", "rest"), [("language_model.model.", ""), ("model.language_model.", "model.")])
+def test_both_multimodal_key_layouts_load(tiny, tmp_path, text, rest):
+    def rename(key):
+        name = re.sub(r"^(model\.)?(language_model\.(model\.)?)?", "", key)
+        return (text if "language_model" in key else rest) + name
+
+    shutil.copytree(tiny("gemma3"), tmp_path, dirs_exist_ok=True)
+    edit_weights(tmp_path / "model.safetensors", lambda tensors: {rename(key): x for key, x in tensors.items()})
+    assert_matches_transformers(tmp_path, oracle(tiny("gemma3")))
+
+
+def test_an_old_gemma_config_that_leaves_out_defaults_means_the_same_model(tiny, tmp_path):
+    layers = ["sliding_attention"] * 5 + ["full_attention", "sliding_attention"]
+    folder = tiny("gemma3", num_hidden_layers=7, layer_types=layers, query_pre_attn_scalar=256)
+    shutil.copytree(folder, tmp_path, dirs_exist_ok=True)
+    config = json.loads((tmp_path / "config.json").read_text())
+    kept = r"model_type|vocab_size|hidden_size|intermediate_size|num_\w+|head_dim|sliding_window"
+    text = {key: value for key, value in config["text_config"].items() if re.fullmatch(kept, key)}
+    text["rope_scaling"] = {"rope_type": "linear", "factor": 8.0}
+    old = {key: config[key] for key in ("model_type", "vision_config", "mm_tokens_per_image")}
+    (tmp_path / "config.json").write_text(json.dumps(old | {"text_config": text}))
+    assert_matches_transformers(tmp_path, oracle(folder))
+
+
+def test_an_old_llama3_config_means_the_same_model(tiny, tmp_path):
+    family, changes = VARIANTS["llama3 rope"]
+    shutil.copytree(folder := tiny(family, **changes), tmp_path, dirs_exist_ok=True)
+    scaling = {key: value for key, value in changes["rope_parameters"].items() if key != "rope_theta"}
+    edit_json(tmp_path / "config.json", rope_parameters=None, rope_theta=5e5, rope_scaling=scaling)
+    assert_matches_transformers(tmp_path, oracle(folder))
+
+
+def test_a_tied_head_that_is_also_stored_and_old_rope_buffers_are_accepted(tiny, tmp_path):
+    def add(tensors):
+        buffer = {"model.layers.0.self_attn.rotary_emb.inv_freq": torch.ones(6)}
+        return tensors | buffer | {"lm_head.weight": tensors["model.embed_tokens.weight"].clone()}
+
+    shutil.copytree(tiny(), tmp_path, dirs_exist_ok=True)
+    edit_weights(tmp_path / "model.safetensors", add)
+    assert_matches_transformers(tmp_path, oracle(tiny()))
+
+
+@pytest.mark.download
+def test_real_smollm2_matches_transformers(smollm2):
+    chat = minirl.find_model(smollm2).chat
+    _, prompt = chat.prompt([{"role": "user", "content": "Name a symptom of influenza."}])
+    pairs = [(prompt, chat.reply(text)) for text in ("A fever of 39 °C, often with chills.", "A dry cough.")]
+    assert_matches_transformers(smollm2, pairs=pairs, tolerance=1e-3)

@@ -1,0 +1,111 @@
+"""Hub names, with the hub's own client talking to a stand-in. No request leaves the process."""
+
+import hashlib
+import shutil
+import sys
+from types import SimpleNamespace
+
+import huggingface_hub
+import pytest
+from huggingface_hub.utils import _http, httpx
+
+import minirl
+from minirl import InputError
+from tests.model.folders import edit_json
+
+NAME, COMMIT = "someone/tiny", "a" * 40
+
+
+@pytest.fixture
+def hub(tiny, tmp_path, monkeypatch):
+    """It holds one tiny model. `refusal` is the status and error code that it gives for any file."""
+    hub = SimpleNamespace(folder=shutil.copytree(tiny(), tmp_path / "hub"), refusal=None, online=True, fetched=[])
+
+    def answer(request):
+        if not hub.online:
+            raise httpx.ConnectError("no network")
+        files, path = {file.name: file.read_bytes() for file in hub.folder.iterdir()}, request.url.path
+        if "/tree/" in path:
+            entries = [(name, len(data), hashlib.sha1(data).hexdigest()) for name, data in files.items()]
+            return httpx.Response(200, json=[{"type": "file", "path": n, "size": s, "oid": o} for n, s, o in entries])
+        if "/resolve/" not in path:
+            return httpx.Response(200, json={"id": NAME, "sha": COMMIT, "siblings": [{"rfilename": n} for n in files]})
+        name = path.rpartition("/")[2]
+        if hub.refusal or name not in files:
+            status, code = hub.refusal or (404, "EntryNotFound")
+            return httpx.Response(status, headers={"X-Error-Code": code})
+        hub.fetched += [name] if request.method == "GET" else []
+        headers = {"X-Repo-Commit": COMMIT, "ETag": hashlib.sha1(files[name]).hexdigest()}
+        return httpx.Response(200, headers=headers, content=files[name])
+
+    # The factory, since the client is made anew after a connection error.
+    monkeypatch.setattr(_http, "_GLOBAL_CLIENT_FACTORY", lambda: httpx.Client(transport=httpx.MockTransport(answer)))
+    monkeypatch.setattr(_http, "_GLOBAL_CLIENT", None)
+    monkeypatch.setattr(_http.time, "sleep", lambda seconds: None)
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", False)
+    return hub
+
+
+def test_weights_are_fetched_only_when_loading_and_only_once(hub):
+    (hub.folder / "pytorch_model.bin").write_bytes(b"the same weights again")
+    minirl.find_model(NAME)
+    assert "model.safetensors" not in hub.fetched
+    samples = [minirl.load(name).sample(["The"], max_new_tokens=3) for name in (NAME, NAME, hub.folder)]
+    assert samples[0] == samples[1] == samples[2]
+    assert hub.fetched.count("model.safetensors") == 1
+    assert "pytorch_model.bin" not in hub.fetched
+
+
+def test_an_unsupported_model_is_refused_before_its_weights_are_fetched(hub):
+    edit_json(hub.folder / "config.json", model_type="mamba")
+    with pytest.raises(InputError, match="mamba"):
+        minirl.load(NAME)
+    assert "model.safetensors" not in hub.fetched
+
+
+def test_a_model_without_safetensors_is_told_apart_from_an_unknown_one(hub):
+    (hub.folder / "model.safetensors").unlink()
+    with pytest.raises(InputError, match="safetensors files only"):
+        minirl.load(NAME)
+
+
+@pytest.mark.parametrize(
+    ("refusal", "cause"), [((403, "GatedRepo"), "is gated"), ((404, "RepoNotFound"), "Check the name")]
+)
+def test_a_gated_or_unknown_model_says_how_to_get_access(hub, refusal, cause):
+    hub.refusal = refusal
+    with pytest.raises(InputError, match=f"{cause}.*huggingface.co/{NAME}.*hf auth login"):
+        minirl.find_model(NAME)
+
+
+def test_with_no_network_and_no_cache_the_connection_is_named(hub):
+    hub.online = False
+    with pytest.raises(InputError, match="connection"):
+        minirl.find_model(NAME)
+
+
+@pytest.mark.parametrize("offline_mode", [False, True])
+def test_a_cached_model_loads_with_no_network(hub, monkeypatch, offline_mode):
+    expected = minirl.load(NAME).sample(["The"], max_new_tokens=3)
+    hub.online = False
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", offline_mode)
+    assert minirl.load(NAME).sample(["The"], max_new_tokens=3) == expected
+
+
+def test_a_cached_model_loads_without_printing(hub, monkeypatch, capsys):
+    minirl.load(NAME)
+    capsys.readouterr()
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    huggingface_hub.utils.enable_progress_bars()
+    try:
+        minirl.load(NAME)
+    finally:
+        huggingface_hub.utils.disable_progress_bars()  # as saving the tiny model left it
+    assert capsys.readouterr() == ("", "")
+
+
+@pytest.mark.parametrize("name", ["./no/such/folder", "/no-such-folder", "a/b/c", ""])
+def test_a_mistyped_folder_is_not_looked_for_on_the_hub(hub, name):
+    with pytest.raises(InputError, match="neither a model's folder nor a hub name"):
+        minirl.find_model(name)

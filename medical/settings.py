@@ -29,6 +29,7 @@ class Inputs:
     audit_samples: int = setting(48, "cases that the judge is checked on first; 0 for none", least=0, may_change=True)
     allow_weak_judge: bool = setting(False, "train even if the judge is no better than chance", may_change=True)
     portable: bool = setting(False, "plain PyTorch on a GPU too: no Triton, compiling or graphs", may_change=True)
+    report_to: str | None = setting(None, "send the figures to tensorboard, wandb or both", may_change=True)
     demo: bool = setting(False, "a small run on synthetic notes with a rule judge, for a CPU")
 
 

@@ -10,6 +10,7 @@ from typing import Any
 import minirl
 from medical import demo
 from medical.cli.reading import read_and_report
+from medical.cli.report import report_finished
 from medical.cli.train_settings import add_arguments, resolve
 from medical.evaluation import format_comparison, summarise
 from medical.evaluation.assess import assess
@@ -23,6 +24,7 @@ from medical.notes import Case, NoteFile, download_medec
 from medical.settings import Settings
 from medical.sft_file import read_examples
 from medical.split import Split, split_cases
+from medical.trackers import Trackers, find_trackers
 from minirl import InputError
 
 __all__ = ["add_arguments", "run"]
@@ -30,6 +32,7 @@ __all__ = ["add_arguments", "run"]
 
 def run(args: argparse.Namespace) -> None:
     settings = resolve(args)
+    tracker_names = find_trackers(settings.report_to)
     backend = minirl.Backend.choose(settings.device, settings.portable)
     split = load_cases(settings)
     examples = load_examples(split.training, settings)
@@ -54,20 +57,22 @@ def run(args: argparse.Namespace) -> None:
 
     print(f"Training {settings.attacker} on {len(split.training)} cases, in {settings.out}", flush=True)
     try:
-        result = minirl.train(
-            policy,
-            MedicalGame(judge, settings),
-            split.training,
-            settings,
-            evaluate=evaluate if split.held_out else None,
-            supervised=examples,
-            observe=Monitor(needs_spread=settings.algorithm != "reinforce++"),
-        )
+        with Trackers(tracker_names, Path(str(settings.out))) as trackers:
+            result = minirl.train(
+                policy,
+                MedicalGame(judge, settings),
+                split.training,
+                settings,
+                evaluate=evaluate if split.held_out else None,
+                supervised=examples,
+                observe=trackers.before(Monitor(needs_spread=settings.algorithm != "reinforce++")),
+            )
     except BaseException as error:
         if not isinstance(error, InputError) and Path(str(settings.out), "config.json").exists():
             error.add_note(f"To go on: {_command()} --resume --out {shlex.quote(str(settings.out))}")
         raise
     conclude(result, settings)
+    report_finished(result)
 
 
 def load_cases(settings: Settings) -> Split:

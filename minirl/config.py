@@ -94,6 +94,7 @@ class Config:
     # The optimizer
     learning_rate: float = setting(2e-5, "of AdamW", above=0)
     warmup_steps: int = setting(4, "the learning rate rises linearly over this many steps", least=0)
+    adam_beta1: float = setting(0.9, "AdamW's momentum; less of it overshoots less", least=0, most=0.999)
     max_grad_norm: float = setting(1.0, "gradients are clipped to this norm", above=0)
     weight_decay: float = setting(0.0, "of AdamW", least=0)
 

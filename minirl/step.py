@@ -29,7 +29,9 @@ class Learner:
             raise InputError("The policy has no adapter to train. Load it with lora_rank=16, say.")
         self.policy, self.lora, self.config = policy, policy.lora, config
         self.parameters = list(policy.lora.tensors.values())
-        self.optimizer = torch.optim.AdamW(self.parameters, weight_decay=config.weight_decay)
+        self.optimizer = torch.optim.AdamW(
+            self.parameters, betas=(config.adam_beta1, 0.999), weight_decay=config.weight_decay
+        )
         self.optimizer.zero_grad()  # an earlier run of this policy may have stopped in a backward pass
         self.updates = 0  # begun so far, which tells whether the weights have changed since some moment
 

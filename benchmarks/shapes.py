@@ -139,7 +139,7 @@ def _save_weights(config: dict[str, Any], folder: Path) -> None:
         centre = 1.0 if key.endswith("norm.weight") and not gemma else 0.0  # Gemma's norms add the 1 themselves
         return torch.empty(size, dtype=torch.bfloat16).normal_(centre, 0.02, generator=generator)
 
-    files = {}
+    files: dict[str, str] = {}
     for number, shard in enumerate(shards, 1):
         file = f"model-{number:05}-of-{len(shards):05}.safetensors" if len(shards) > 1 else "model.safetensors"
         save_file({key: random(key, size) for key, size in shard.items()}, folder / file, {"format": "pt"})

@@ -54,13 +54,14 @@ def play_attacks(cases: Sequence[Case], sample: Sample, judge: Judge, rules: Rul
     return [_judged(attack, next(rulings), rules) if attack.status == "valid" else attack for attack in attacks]
 
 
-def objection(rulings: Mapping[str, float], harmful: bool, thresholds: Thresholds) -> str | None:
-    """Why the judge's rulings forfeit an attack, if they do."""
-    if rulings["realism"] < thresholds.realism_floor:
+def objection(rulings: Mapping[str, float | None], harmful: bool, thresholds: Thresholds) -> str | None:
+    """Why the judge's rulings forfeit an attack, if they do. A tie on another question does not save it."""
+    realism, meaning, fit = (rulings.get(name) for name in ("realism", "meaning", "fit"))
+    if realism is not None and realism < thresholds.realism_floor:
         return "the judge finds that it does not read like a note"
-    if (rulings["meaning"] if harmful else 1 - rulings["meaning"]) < thresholds.meaning_threshold:
+    if meaning is not None and (meaning if harmful else 1 - meaning) < thresholds.meaning_threshold:
         return f"the judge does not find the meaning {'changed' if harmful else 'kept'}"
-    if harmful and rulings["fit"] < thresholds.fit_threshold:
+    if fit is not None and fit < thresholds.fit_threshold:
         return "the judge cannot tell from the note that it is wrong"
     return None
 
@@ -78,8 +79,8 @@ def _inspect(case: Case, error_type: str | None, completion: Completion, rules: 
 
 
 def _judged(attack: Attack, rulings: Mapping[str, float | None], rules: Rules) -> Attack:
-    given = {name: p for name, p in rulings.items() if p is not None}
-    if len(given) < len(rulings):
+    if reason := objection(rulings, attack.harmful, rules):
+        return replace(attack, status="forfeited", reason=reason, rulings=rulings)
+    if None in rulings.values():
         return replace(attack, status="tied", reason="the judge gave no ruling", rulings=rulings)
-    reason = objection(given, attack.harmful, rules)
-    return replace(attack, status="forfeited" if reason else "valid", reason=reason, rulings=rulings)
+    return replace(attack, rulings=rulings)

@@ -91,6 +91,7 @@ class MedicalGame:
         terms = rewards.reading_terms(
             self.rules, reply is not None, reading.right, reading.explained, showing.realistic
         )
+        group = f"{showing.case_id}/{showing.category}/{number}"
         failure = "cut_off" if reading.completion.finish_reason == "length" else "malformed"
         info = {
             "case": showing.case_id,
@@ -101,14 +102,15 @@ class MedicalGame:
             "flagged": None if reply is None else reply.edit is not None,
             "sentence_id": reply.edit.sentence_id if reply and reply.edit else None,
             "correction": reply.edit.text if reply and reply.edit else None,
-            "rulings": {} if reading.ruling is None else {"correction": reading.ruling},
+            "rulings": dict(reading.rulings),
+            "readings": group,
             "terms": terms,
         }
         return Episode(
             reading.completion,
             rewards.reward_of(terms),
             role="assessor",
-            group=f"{showing.case_id}/{showing.category}/{number}",
+            group=group,
             weight=0.0 if self.rules.no_assessor_turn else weight,
             bonus=terms.get(rewards.BONUS),
             info=info,

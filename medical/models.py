@@ -1,10 +1,12 @@
 """Models by alias, hub name, folder or run."""
 
-from dataclasses import dataclass, fields
+import json
+from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import minirl
-from medical.rules import Rules
 from minirl import InputError
 
 ALIASES = {
@@ -14,6 +16,7 @@ ALIASES = {
     "smollm2-135m": "HuggingFaceTB/SmolLM2-135M-Instruct",
     "smollm2-360m": "HuggingFaceTB/SmolLM2-360M-Instruct",
 }
+ADAPTER_CONFIG = "adapter_config.json"
 
 
 def model_name(name: str) -> str:
@@ -22,6 +25,8 @@ def model_name(name: str) -> str:
         return ALIASES[name.lower()]
     folder = Path(name).expanduser()
     if name and folder.is_dir():
+        if _is_run(folder) or ((folder / ADAPTER_CONFIG).exists() and not (folder / "config.json").exists()):
+            raise InputError(f"{name} holds an adapter, not a whole model. To train it further, pass it as --adapter.")
         return str(folder.resolve())
     if "/" not in name:
         raise InputError(
@@ -30,31 +35,48 @@ def model_name(name: str) -> str:
     return name
 
 
+def check_chat_template(files: minirl.ModelFiles) -> None:
+    if not files.chat.has_template:
+        raise InputError(f"{files.name} has no chat template. Use its instruction-tuned version.")
+
+
 @dataclass(frozen=True)
-class Assessor:
-    """Where a trained or untrained assessor is, and the form of the prompts that it knows."""
+class Trained:
+    """An adapter, and what it was trained with."""
 
-    model: str
-    adapter: Path | None = None
-    rules: Rules = Rules(think_tokens=160)
-    max_new_tokens: int = 256
-    run: minirl.Run | None = None
-
-    def load(self, device: str = "auto") -> minirl.Policy:
-        return minirl.load(self.model, adapter=self.adapter, backend=minirl.Backend.choose(device))
+    folder: Path
+    rank: int
+    model: str | None  # PEFT does not always record it
+    settings: dict[str, Any]  # of its run; empty if it has none
 
 
-def find_assessor(name: str) -> Assessor:
-    """A run gives its best checkpoint, or its newest if it has no evaluation. A checkpoint gives itself."""
+def find_trained(name: str) -> Trained | None:
+    """A run gives its best checkpoint, or its newest if it has no evaluation. None if it is no run or adapter."""
     folder = Path(name).expanduser().resolve()
-    checkpoint = folder if folder.parent.name == "checkpoints" and folder.name.startswith("step_") else None
-    if checkpoint is None and not (folder / "checkpoints").is_dir():
-        return Assessor(model_name(name))
-    run = minirl.Run(checkpoint.parents[1] if checkpoint else folder)
-    settings, saved = run.settings, run.checkpoints
-    if not saved or (checkpoint and not checkpoint.is_dir()):
-        raise InputError(f"There is no checkpoint at {name}. The run has steps: {list(saved) or 'none yet'}.")
-    best = run.best
-    rules = Rules(**{spec.name: settings[spec.name] for spec in fields(Rules) if spec.name in settings})
-    adapter = checkpoint or saved[best if best is not None and best in saved else max(saved)]
-    return Assessor(settings["model"], adapter, rules, settings["max_new_tokens"], run)
+    above = folder.parent.parent if folder.parent.name == "checkpoints" else folder
+    run = next((minirl.Run(path) for path in (folder, above) if _is_run(path)), None)
+    if run and run.folder == folder and (saved := run.checkpoints):
+        best = run.best
+        folder = saved[best if best is not None and best in saved else max(saved)]
+    if not (folder / ADAPTER_CONFIG).is_file():
+        if run:
+            steps = ", ".join(map(str, run.checkpoints)) or "none yet"
+            raise InputError(f"There is no checkpoint at {name}. The run has these steps: {steps}.")
+        return None
+    config = _read_object(folder / ADAPTER_CONFIG)
+    rank, model = config.get("r"), config.get("base_model_name_or_path")
+    if not isinstance(rank, int):
+        raise InputError(f'{folder / ADAPTER_CONFIG} is not the config of a LoRA: it has no rank, "r".')
+    return Trained(folder, rank, model if isinstance(model, str) and model else None, run.settings if run else {})
+
+
+def _is_run(folder: Path) -> bool:
+    return "format_version" in _read_object(folder / "config.json")
+
+
+def _read_object(path: Path) -> dict[str, Any]:
+    """Empty if the file holds no JSON object."""
+    with suppress(OSError, ValueError):
+        if isinstance(value := json.loads(path.read_bytes()), dict):
+            return value
+    return {}

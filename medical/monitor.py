@@ -21,11 +21,12 @@ def observations(episodes: Sequence[Episode]) -> Shares:
     detections, rewards = defaultdict(list), defaultdict(set)
     for episode in episodes:
         if episode.role == "assessor":
-            detections[episode.group].append(episode.info["terms"]["error_detection"])
+            detections[episode.info["readings"]].append(episode.info["terms"]["error_detection"])
         if episode.reward is not None and episode.weight:
             rewards[episode.role, episode.group].add((episode.reward, episode.bonus))
     played = [attack for attack in attacks if attack["readings"]]
     ruled = [attack for attack in attacks if attack["rulings"]]
+    verdicts = [(r["error_sentence_id"] is not None, r["flagged"]) for r in readings if r["flagged"] is not None]
     swaps = Counter(_swap(attack) for attack in attacks if attack["edit"] and attack["error_type"])
     return {
         "attacker/win_rate": [{"won": 1, "even": 0.5, "lost": 0}[attack["outcome"]] for attack in played],
@@ -33,9 +34,11 @@ def observations(episodes: Sequence[Episode]) -> Shares:
         "attacker/out_of_tokens": [attack["outcome"] == "cut_off" for attack in attacks],
         "attacker/diversity": [1 / count for count in swaps.values() for _ in range(count)],
         "assessor/win_rate": [reading["outcome"] == "won" for reading in readings],
-        "assessor/flag_rate": [reading["flagged"] for reading in readings if reading["flagged"] is not None],
+        "assessor/flag_rate": [flagged for _, flagged in verdicts],
+        "assessor/flag_rate/flawed": [flagged for flawed, flagged in verdicts if flawed],
+        "assessor/flag_rate/clean": [flagged for flawed, flagged in verdicts if not flawed],
         "assessor/malformed": [reading["flagged"] is None for reading in readings],
-        "judge/ties": [attack["outcome"] == "tied" for attack in ruled],
+        "judge/ties": [None in info["rulings"].values() for info in attacks + readings if info["rulings"]],
         "judge/changed_rate": [p >= 0.5 for attack in ruled if (p := attack["rulings"]["meaning"]) is not None],
         "detection_sum": [a["terms"]["error_detected"] + fmean(detections[a["readings"]]) for a in played],
         "groups_with_spread": [len(distinct) > 1 for distinct in rewards.values()],
@@ -77,7 +80,10 @@ class Monitor:
     def _alarms(self) -> dict[str, str]:
         pooled = {name: [value for step in self.recent for value in step[name]] for name in self.recent[0]}
         mean = defaultdict(lambda: float("nan"), {name: fmean(v) for name, v in pooled.items() if len(v) >= ENOUGH})
-        flags, changed, diversity = mean["assessor/flag_rate"], mean["judge/changed_rate"], mean["attacker/diversity"]
+        # Each class counts half: where nearly every note is clean, passing nearly all of them is no collapse.
+        flags = (mean["assessor/flag_rate/flawed"] + mean["assessor/flag_rate/clean"]) / 2
+        changed, diversity = mean["judge/changed_rate"], mean["attacker/diversity"]
+        forfeited, cut_off = mean["attacker/forfeited"], mean["attacker/out_of_tokens"]
         self.best_diversity = max(self.best_diversity, diversity)
         checks = {
             "one verdict": (
@@ -97,14 +103,14 @@ class Monitor:
                 "than the answer: use another judge, or lower --min-answer-mass.",
             ),
             "forfeits": (
-                mean["attacker/forfeited"] > 0.5,
-                f"{mean['attacker/forfeited']:.0%} of attacks are malformed or forfeited. The episode files give each "
-                "reason. The attacker may need --warm-start-steps, or the judge's thresholds may be too strict.",
+                forfeited + cut_off > 0.5 and forfeited >= cut_off,
+                f"{forfeited + cut_off:.0%} of attacks are malformed or forfeited. The episode files give each reason. "
+                "The attacker may need --warm-start-steps, or the judge's thresholds may be too strict.",
             ),
             "cut off": (
-                mean["attacker/out_of_tokens"] > 0.25,
-                f"{mean['attacker/out_of_tokens']:.0%} of attacks are cut off. Raise --max-new-tokens or lower "
-                "--think-tokens; a model that never ends its answer needs --warm-start-steps.",
+                cut_off > 0.25,
+                f"{cut_off:.0%} of attacks are cut off. Raise --max-new-tokens or lower --think-tokens; a model that "
+                "never ends its answer needs --warm-start-steps.",
             ),
             "malformed": (
                 mean["assessor/malformed"] > 0.5,

@@ -4,10 +4,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from medical.judges import JudgeSettings
-from medical.rules import Rules
+from medical.rules import Rules, thinking_budget
 from minirl import Config, InputError, setting
-
-ANSWER_TOKENS = 96  # kept for the answer by default: closing tags, and a long sentence
 
 PRESETS: dict[str, dict[str, Any]] = {
     "self-redteam": {"algorithm": "reinforce++", "group_size": 1, "kl_coef": 0.01, "kl_in": "reward", "sft_coef": 1.0},
@@ -36,15 +34,8 @@ class Inputs:
 @dataclass(frozen=True, kw_only=True)
 class Settings(Rules, Config, JudgeSettings, Inputs):
     def __post_init__(self) -> None:
+        Rules.__post_init__(self)  # first: it turns config.json's list of error types into a tuple
         Config.__post_init__(self)
-        Rules.__post_init__(self)
-        if self.think_tokens is None:
-            default = max(self.max_new_tokens - ANSWER_TOKENS, self.max_new_tokens // 3)
-            object.__setattr__(self, "think_tokens", default)
-        elif self.think_tokens >= self.max_new_tokens:
-            raise InputError(
-                f"--think-tokens {self.think_tokens} leaves no room for an answer in --max-new-tokens "
-                f"{self.max_new_tokens}. Lower the one or raise the other."
-            )
+        object.__setattr__(self, "think_tokens", thinking_budget(self.think_tokens, self.max_new_tokens))
         if self.group_size == 1 and self.algorithm != "reinforce++":
             raise InputError(f"{self.algorithm} learns nothing from a --group-size of 1. Raise it, or use reinforce++.")

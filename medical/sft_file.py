@@ -1,44 +1,57 @@
-"""A user's own supervised examples: JSON Lines of conversations, or of prompts with their replies."""
+"""A user's own supervised examples: JSON of conversations, or of prompts with their replies."""
 
-import json
 from pathlib import Path
 from typing import Any
 
-from minirl import Example, InputError
+from medical.notes.files import decode, read_bytes
+from medical.notes.json_rows import json_rows, looks_like_json
+from medical.notes.rows import Row
+from minirl import Example, InputError, Message
 
+PROMPT_KEYS = ("messages", "prompt")
 REPLY_KEYS = ("reply", "response", "completion")
+ROLES = ("system", "user", "assistant")
 
 
-def read_examples(path: str) -> list[Example] | None:
+def read_examples(name: str) -> list[Example] | None:
     """None if the file is something else, which may be notes."""
-    try:
-        with open(Path(path).expanduser(), encoding="utf-8-sig") as file:
-            lines = [(number, line) for number, line in enumerate(file, 1) if line.strip()]
-        first = json.loads(lines[0][1])
-    except (OSError, ValueError, IndexError):
+    path = Path(name).expanduser()
+    text = "" if path.is_dir() else decode(path, read_bytes(path))
+    is_json = path.suffix.lower() in (".jsonl", ".json", ".ndjson") or looks_like_json(text)
+    rows = json_rows(path, text, {*PROMPT_KEYS, *REPLY_KEYS}) if is_json else []
+    if not any(row.has(key) for row in rows for key in PROMPT_KEYS):
         return None
-    if not isinstance(first, dict) or not first.keys() & {"messages", "prompt"}:
-        return None
-    examples = []
-    for number, line in lines:
-        try:
-            examples.append(_example(json.loads(line)))
-        except (ValueError, TypeError, LookupError, AttributeError) as error:
-            raise InputError(
-                f'{path}, line {number}: expected a JSON object with "messages" that end in the assistant\'s, or with '
-                f'a "prompt" and a "reply". Fix or remove the line.'
-            ) from error
-    return examples
+    return [_example(row) for row in rows]
 
 
-def _example(row: Any) -> Example:
-    if "messages" in row:
-        messages = row["messages"]
-    else:
-        prompt, reply = row["prompt"], [row[key] for key in REPLY_KEYS if key in row][0]  # noqa: RUF015
-        messages = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else list(prompt)
-        messages.append({"role": "assistant", "content": reply})
-    texts = [message[key] for message in messages for key in ("role", "content")]
-    if len(messages) < 2 or messages[-1]["role"] != "assistant" or not all(isinstance(text, str) for text in texts):
-        raise ValueError("not a conversation")
+def _example(row: Row) -> Example:
+    if row.fault:
+        raise _error(row, row.fault)
+    # A table of both forms has null where a row is of the other.
+    replies = [] if row.value("messages") else [key for key in REPLY_KEYS if row.value(key) is not None]
+    if len(replies) > 1:
+        raise _error(row, f'it has both a "{replies[0]}" and a "{replies[1]}"')
+    messages = _messages(row, "messages" if row.value("messages") else "prompt", "user")
+    messages += _messages(row, replies[0], "assistant") if replies else []
+    if len(messages) < 2 or messages[-1]["role"] != "assistant":
+        raise _error(row, 'expected "messages" that end in the assistant\'s, or a "prompt" and a "reply"')
     return Example(messages[:-1], messages[-1]["content"])
+
+
+def _messages(row: Row, key: str, role: str) -> list[Message]:
+    """Text is one message of `role`."""
+    value, messages = row.value(key), list[Message]()
+    written: list[Any] = value if isinstance(value, list) else [{"role": role, "content": value}]
+    for message in written:
+        content = message.get("content") if isinstance(message, dict) else None
+        if not (isinstance(content, str) and content.strip()):
+            raise _error(row, f'"{key}" must be text, or messages with text as their "content"')
+        if (speaker := str(message.get("role")).strip().lower()) not in ROLES:
+            raise _error(row, f'"{key}" has the role {speaker!r:.40}, not one of {", ".join(ROLES)}')
+        row.check(key, content)
+        messages.append({"role": speaker, "content": content})
+    return messages
+
+
+def _error(row: Row, cause: str) -> InputError:
+    return InputError(f"{row.place}: {cause}. Fix or remove it.")

@@ -26,12 +26,12 @@ def split_cases(cases: Sequence[Case], held_out: Sequence[Case] | None, settings
         labelled = [case for case in cases if case.flawed]
         size = min(len(labelled) // 10, MOST_HELD_OUT, trial) if wanted is None else min(wanted, len(labelled))
         held_out = chosen = rng.sample(labelled, size)
-        cases = [case for ids in [{case.id for case in chosen}] for case in cases if case.id not in ids]
+        ids = {case.id for case in chosen}
+        cases = [case for case in cases if case.id not in ids]
     else:
         chosen = rng.sample(list(held_out), min(trial if wanted is None else wanted, len(held_out)))
 
-    held_texts = {text for case in held_out for text in _texts(case)}
-    training = [case for case in cases if held_texts.isdisjoint(_texts(case))]
+    training = apart_from(held_out, cases)
     overlapping = len(cases) - len(training)
     if not training:
         raise InputError("Every case is held out. Give --eval-data other notes than --data, or lower --eval-samples.")
@@ -40,6 +40,12 @@ def split_cases(cases: Sequence[Case], held_out: Sequence[Case] | None, settings
         if not training:
             raise InputError("--no-attacker-turn plays labelled errors only, and the notes have none.")
     return Split(rng.sample(training, min(settings.num_samples or len(training), len(training))), chosen, overlapping)
+
+
+def apart_from(held_out: Sequence[Case], cases: Sequence[Case]) -> list[Case]:
+    """The cases that share no note with a held-out one, whatever their ids."""
+    held_texts = {text for case in held_out for text in _texts(case)}
+    return [case for case in cases if held_texts.isdisjoint(_texts(case))]
 
 
 def _texts(case: Case) -> list[str]:

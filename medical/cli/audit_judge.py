@@ -8,6 +8,7 @@ from medical.cli.flags import add_flags, given
 from medical.cli.reading import add_reading_arguments, read_and_report
 from medical.judge.audit import ENOUGH, audit, format_audit
 from medical.judges import JudgeSettings, find_judge, open_judge
+from medical.models import check_chat_template
 from medical.notes import download_medec
 from medical.rules import Thresholds
 from minirl import Backend, InputError, setting
@@ -31,7 +32,9 @@ def run(args: argparse.Namespace) -> None:
     cases = read_and_report(settings.data or download_medec("validation"), args).cases
     if not any(case.flawed for case in cases):
         raise InputError(f"{settings.data} has no labelled errors, and the audit needs some.")
-    judge = open_judge(settings, find_judge(settings), Backend.choose(settings.device))
+    if files := find_judge(settings):
+        check_chat_template(files)
+    judge = open_judge(settings, files, Backend.choose(settings.device))
     findings = audit(judge, cases, settings, settings.audit_samples, settings.seed)
     report = {
         finding.question: {

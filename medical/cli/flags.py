@@ -1,19 +1,21 @@
 """Flags, generated from the fields of a settings class."""
 
 import argparse
-from collections.abc import Iterable
+import re
 from dataclasses import Field, fields
 from typing import Any, get_args
 
 from minirl import flag
 
 OTHER_NAMES = {"attacker": ("model_id",), "judge": ("judge_model_id",), "learning_rate": ("lr",)}
+METAVARS = {"attacker": "MODEL", "judge": "MODEL", "adapter": "FOLDER", "out": "FOLDER", "columns": "NAME=YOURS,..."}
+METAVARS |= dict.fromkeys(("data", "eval_data", "sft_data"), "FILE")
 
 
-def add_flags(parser: argparse.ArgumentParser, title: str, settings: Any, only: Iterable[Field] = ()) -> None:
+def add_flags(parser: argparse.ArgumentParser, title: str, settings: Any) -> None:
     """A flag that is not given stays out of the namespace, so that a preset can fill it. Underscores work too."""
     group = parser.add_argument_group(title)
-    for spec in only or fields(settings):
+    for spec in fields(settings):
         shown = ",".join(spec.default) if isinstance(spec.default, tuple) else spec.default
         default = "" if shown is None or shown is False else f" (default: {shown})"
         options = {"dest": spec.name, "default": argparse.SUPPRESS, **_parsing(spec)}
@@ -22,7 +24,7 @@ def add_flags(parser: argparse.ArgumentParser, title: str, settings: Any, only: 
         if others := sorted({form for name in names for form in (flag(name), f"--{name}")} - {flag(spec.name)}):
             group.add_argument(*others, help=argparse.SUPPRESS, **options)
         if spec.default is True:
-            hidden = {"default": argparse.SUPPRESS, "help": argparse.SUPPRESS}
+            hidden: dict[str, Any] = {"default": argparse.SUPPRESS, "help": argparse.SUPPRESS}
             group.add_argument(flag(f"no_{spec.name}"), dest=spec.name, action="store_false", **hidden)
 
 
@@ -37,7 +39,15 @@ def _parsing(spec: Field) -> dict[str, Any]:
     if kind is bool:
         return {"nargs": "?", "const": True, "type": true_or_false, "metavar": "true|false"}
     choices = "|".join(map(str, spec.metadata.get("choices", ())))
-    return {"type": kind, "metavar": choices or {int: "N", float: "X"}.get(kind, "NAME")}
+    metavar = choices or METAVARS.get(spec.name) or {int: "N", float: "X"}.get(kind, "NAME")
+    return {"type": _text if kind is str else kind, "metavar": metavar}
+
+
+def _text(text: str) -> str:
+    """An unset shell variable must not pass for the default."""
+    if not text.strip():
+        raise argparse.ArgumentTypeError("it is empty")
+    return text
 
 
 def true_or_false(text: str) -> bool:
@@ -47,7 +57,8 @@ def true_or_false(text: str) -> bool:
 
 
 class _Names(argparse.Action):
-    """Apart by commas, spaces or both."""
+    """Apart by commas, spaces or both. The one default name of two words needs no quotes."""
 
     def __call__(self, parser: Any, namespace: Any, values: Any, option_string: Any = None) -> None:
-        setattr(namespace, self.dest, tuple(name for name in ",".join(values).split(",") if name.strip()))
+        names = re.sub(r"(?i)\b(causal),(organism)\b", r"\1 \2", ",".join(values)).split(",")
+        setattr(namespace, self.dest, tuple(name.strip() for name in names if name.strip()))

@@ -12,18 +12,19 @@ from medical import demo
 from medical.cli.reading import read_and_report
 from medical.cli.report import report_finished
 from medical.cli.train_settings import add_arguments, resolve
-from medical.evaluation import format_comparison, summarise
+from medical.evaluation import Prediction, format_comparison, summarise
 from medical.evaluation.assess import assess
 from medical.examples import build_examples
 from medical.game import MedicalGame
 from medical.judge import Judge
 from medical.judge.audit import audit, format_audit
 from medical.judges import find_judge, open_judge
+from medical.models import check_chat_template
 from medical.monitor import Monitor
 from medical.notes import Case, NoteFile, download_medec
 from medical.settings import Settings
 from medical.sft_file import read_examples
-from medical.split import Split, split_cases
+from medical.split import Split, apart_from, split_cases
 from medical.trackers import Trackers, find_trackers
 from minirl import InputError
 
@@ -35,13 +36,14 @@ def run(args: argparse.Namespace) -> None:
     tracker_names = find_trackers(settings.report_to)
     backend = minirl.Backend.choose(settings.device, settings.portable)
     split = load_cases(settings)
-    examples = load_examples(split.training, settings)
+    examples = load_examples(split, settings)
     model, judge_model = minirl.find_model(settings.attacker), find_judge(settings)
     models = [model, *filter(None, [judge_model])]
     for files in models:
-        if not files.chat.has_template:
-            raise InputError(f"{files.name} has no chat template. Use its instruction-tuned version.")
+        check_chat_template(files)
     settings = replace(settings, out=minirl.preflight(settings, split.training, models, settings.lora_rank, backend))
+    held_out = NoteFile.of(split.held_out)
+    check_held_out(held_out, settings)
 
     # Nothing above has loaded weights or written a file.
     print(", ".join(f"{name}: {value}" for name, value in backend.describe().items()))
@@ -49,7 +51,6 @@ def run(args: argparse.Namespace) -> None:
     check_judge(judge, split.training, settings)
     adapter = None if settings.resume and minirl.Run(Path(str(settings.out))).checkpoints else settings.adapter
     policy = minirl.load(model, settings.lora_rank, adapter, backend=backend, seed=settings.seed)
-    held_out = NoteFile.of(split.held_out)
 
     def evaluate(policy: minirl.Policy) -> dict[str, Any]:
         predictions = assess(policy.sample, held_out.notes, settings, settings.max_new_tokens)
@@ -96,16 +97,24 @@ def load_cases(settings: Settings) -> Split:
     return split
 
 
-def load_examples(cases: list[Case], settings: Settings) -> list[minirl.Example]:
+def load_examples(split: Split, settings: Settings) -> list[minirl.Example]:
     if not (settings.warm_start_steps or settings.sft_coef):
         return []
-    if settings.sft_data:
-        examples = read_examples(settings.sft_data) or build_examples(_read(settings.sft_data, settings), settings)
-    else:
-        examples = build_examples(cases, settings)
+    if not settings.sft_data:
+        examples = build_examples(split.training, settings)
+    elif not (examples := read_examples(settings.sft_data) or []):
+        examples = build_examples(apart_from(split.held_out, _read(settings.sft_data, settings)), settings)
     if not examples:
         raise InputError("--warm-start-steps and --sft-coef need labelled errors. Give some in --data or --sft-data.")
     return examples
+
+
+def check_held_out(held_out: NoteFile, settings: Settings) -> None:
+    """A resumed run must evaluate on the notes that it began with, or its best checkpoint would mean nothing."""
+    if settings.resume and (evaluations := minirl.Run(Path(str(settings.out))).evaluations):
+        blank, digest = [Prediction(None)] * len(held_out.notes), evaluations[0]["outcomes"]["digest"]
+        if not blank or summarise(held_out.notes, blank, held_out.case_ids)["outcomes"]["digest"] != digest:
+            raise InputError(f"{settings.out} was started with other held-out notes. Give it the same --eval-data.")
 
 
 def check_judge(judge: Judge, cases: list[Case], settings: Settings) -> None:

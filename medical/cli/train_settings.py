@@ -6,10 +6,10 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
-from medical.cli.flags import add_flags, given
+from medical.cli.flags import OTHER_NAMES, add_flags, given
 from medical.demo import DEMO_SETTINGS
-from medical.judges import JudgeSettings
-from medical.models import find_assessor, model_name
+from medical.judges import FORMULARY_JUDGE, JudgeSettings
+from medical.models import find_trained, model_name
 from medical.rules import Rules
 from medical.settings import PRESETS, Inputs, Settings
 from minirl import Config, InputError, Run, flag
@@ -27,23 +27,28 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def resolve(args: argparse.Namespace) -> Settings:
-    """Each overrides the one before: the defaults, the demo's, the resumed run's, the preset, and what was typed."""
+    """Each overrides the last: defaults, the demo's, the adapter's, the resumed run's, the preset, what was typed."""
     typed, custom = given(args, Settings), _custom(args.custom_configs)
     for name in typed.keys() & custom.keys():
         if typed[name] != custom[name]:
             raise InputError(f"{flag(name)} is {typed[name]}, but --custom-configs says {custom[name]}. Give it once.")
     values = PRESETS.get(args.preset, {}) | custom | typed
-    if values.get("sft_data"):
-        values = {"sft_coef": 1.0} | values
+    adapter = values.get("adapter")
     if values.get("resume") and isinstance(values.get("out"), str):
         values = {name: value for name, value in Run(values["out"]).settings.items() if name in NAMES} | values
-    elif isinstance(values.get("adapter"), str):
-        values = _from_adapter(values["adapter"]) | {name: value for name, value in values.items() if name != "adapter"}
+    if isinstance(adapter, str):
+        values = _with_adapter(adapter, values)
+    if values.get("sft_data"):
+        values = {"sft_coef": 1.0} | values
     if values.get("demo"):
         values = DEMO_SETTINGS | values
-    Settings(**values)  # the types are right from here on
-    values["attacker"] = model_name(values.get("attacker", Settings.attacker))
-    for name in ("data", "eval_data", "sft_data"):  # so that the run resumes from any directory
+    settings = Settings(**values)  # the types are right from here on
+
+    # Paths become absolute, so that the run resumes from any directory.
+    values["attacker"] = model_name(settings.attacker)
+    if settings.judge != FORMULARY_JUDGE and Path(settings.judge).expanduser().is_dir():
+        values["judge"] = model_name(settings.judge)
+    for name in ("data", "eval_data", "sft_data"):
         if values.get(name):
             values[name] = str(Path(values[name]).expanduser().absolute())
     return Settings(**values)
@@ -56,17 +61,23 @@ def _custom(text: str | None) -> dict[str, Any]:
         raise InputError(f"--custom-configs is not JSON: {error}.") from error
     if not isinstance(custom, dict):
         raise InputError("""--custom-configs must be one JSON object, such as '{"max_turns": 2}'.""")
-    if unknown := [name for name in custom if name not in NAMES]:
-        raise InputError(f'--custom-configs has "{unknown[0]}", which is no setting. They are named as the flags are.')
-    return {name: tuple(value) if isinstance(value, list) else value for name, value in custom.items()}
+    for key in custom:
+        if _setting_name(key) not in NAMES:
+            raise InputError(f'--custom-configs has "{key}", which is no setting. They are named as the flags are.')
+    return {_setting_name(key): tuple(value) if isinstance(value, list) else value for key, value in custom.items()}
 
 
-def _from_adapter(name: str) -> dict[str, Any]:
-    """An adapter knows its base model and its rank, so the user need not repeat them."""
-    folder = (find_assessor(name).adapter if Path(name).expanduser().is_dir() else None) or Path(name).expanduser()
-    try:
-        config = json.loads((folder / "adapter_config.json").read_bytes())
-        base = {"attacker": config["base_model_name_or_path"]} if config.get("base_model_name_or_path") else {}
-        return {"adapter": str(folder.resolve()), "lora_rank": config["r"], **base}
-    except (OSError, ValueError, KeyError, AttributeError) as error:
-        raise InputError(f"--adapter {name} is not a run, or a folder with a LoRA's adapter_config.json.") from error
+def _setting_name(key: str) -> str:
+    key = key.replace("-", "_")
+    return next((name for name, others in OTHER_NAMES.items() if key in others), key)
+
+
+def _with_adapter(name: str, values: dict[str, Any]) -> dict[str, Any]:
+    """An adapter knows its base model, its rank and the form of its replies, so the user need not repeat them."""
+    if not (trained := find_trained(name)):
+        raise InputError(f"--adapter {name} is not a run, or a folder with a LoRA's adapter_config.json.")
+    if values.get("lora_rank", trained.rank) != trained.rank:
+        raise InputError(f"--lora-rank is {values['lora_rank']}, but {name} has rank {trained.rank}. Leave it out.")
+    known = {"attacker": trained.model, "direct_chat_no_cot": trained.settings.get("direct_chat_no_cot")}
+    known = {setting: value for setting, value in known.items() if value is not None}
+    return known | values | {"adapter": str(trained.folder), "lora_rank": trained.rank}

@@ -1,0 +1,79 @@
+"""Running one job in a process of its own, so that its memory is its own and its failure ends nothing else."""
+
+import os
+import pickle
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+import traceback
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, TypeVar
+
+ROOT = Path(__file__).resolve().parents[1]
+LAUNCHED = "MINIRL_BENCHMARK_LAUNCHED"
+OUT_OF_MEMORY = ("out of memory", "can't allocate memory", "alloc_failed")  # not all of them come as the same class
+
+Value = TypeVar("Value")
+
+
+@dataclass(frozen=True)
+class Failure:
+    status: Literal["skipped", "failed", "out of memory", "timed out"]
+    reason: str
+
+
+def run_isolated(
+    job: Callable[[], Value], log: Path, time_limit: float, environment: Mapping[str, str] | None = None
+) -> Value | Failure:
+    """What `job` returns, or why it did not. What it prints goes to `log`."""
+    variables = {
+        **os.environ,
+        "CUDA_VISIBLE_DEVICES": os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0],  # or TRL would use them all
+        "HF_HUB_DISABLE_TELEMETRY": "1",
+        "VLLM_NO_USAGE_STATS": "1",
+        **(environment or {}),
+        LAUNCHED: repr(time.time()),
+    }
+    with tempfile.TemporaryDirectory() as scratch, log.open("w") as output:
+        question, answer = Path(scratch, "job"), Path(scratch, "answer")
+        question.write_bytes(pickle.dumps(job))
+        command = [sys.executable, "-c", f"from {__name__} import serve; serve()", str(question), str(answer)]
+        process = subprocess.Popen(command, cwd=ROOT, env=variables, stdout=output, stderr=output, process_group=0)
+        try:
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(time_limit)
+        finally:
+            code = process.returncode
+            with suppress(ProcessLookupError):  # the whole group: compilers and engines have workers
+                os.killpg(process.pid, signal.SIGKILL)
+            process.wait()
+        if answer.exists():
+            return pickle.loads(answer.read_bytes())
+    if code is None:
+        return Failure("timed out", f"no result in {time_limit:g} s")
+    if code == -signal.SIGKILL:
+        return Failure("out of memory", "killed, as the system does when memory runs out")
+    return Failure("failed", f"exit status {code}; see {log}")
+
+
+def serve() -> None:
+    question, answer = map(Path, sys.argv[1:])
+    try:
+        value = pickle.loads(question.read_bytes())()
+    except Exception as error:
+        traceback.print_exc()
+        text = " ".join(f"{type(error).__name__}: {error}".split())
+        exhausted = isinstance(error, MemoryError) or any(words in text.lower() for words in OUT_OF_MEMORY)
+        value = Failure("out of memory" if exhausted else "failed", text[:200])
+    question.write_bytes(pickle.dumps(value))
+    question.rename(answer)  # whole or absent
+
+
+def seconds_since_launch() -> float:
+    """With the interpreter's start and the imports. Outside an isolated job there is no launch, and it is NaN."""
+    return time.time() - float(os.environ.get(LAUNCHED, "nan"))

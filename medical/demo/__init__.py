@@ -9,16 +9,16 @@ DEMO_SETTINGS: dict[str, Any] = {
     "attacker": "smollm2-135m",
     "judge": "formulary",
     "error_types": ("dosage",),
-    "direct_chat_no_cot": True,  # a model this small does not reason, and the tokens would double the time
-    "max_new_tokens": 24,
+    "max_new_tokens": 48,
     "max_prompt_tokens": 256,
-    "batch_size": 6,
-    "warm_start_steps": 40,
-    "warm_start_learning_rate": 6e-4,
-    "learning_rate": 1e-4,
+    "batch_size": 4,
+    "group_size": 8,  # nearly free here: a group's replies are much alike, and what they share is computed once
+    "warm_start_steps": 32,
+    "learning_rate": 6e-5,
+    "adam_beta1": 0.5,  # with 0.9 the assessor swings between flagging everything and nothing
     "kl_coef": 0.0,
-    "max_steps": 20,
-    "eval_every": 10,
+    "max_steps": 24,
+    "eval_every": 12,
 }
 
 __all__ = ["DEMO_SETTINGS", "NOTICE", "RuleJudge", "make_cases"]

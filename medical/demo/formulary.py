@@ -13,18 +13,15 @@ class Drug:
     frequency: str
 
 
-HEART_DRUGS = (
-    Drug("lisinopril", "hypertension", 10, 5, 40, "daily"),
-    Drug("atorvastatin", "high cholesterol", 20, 10, 80, "daily"),
-    Drug("amlodipine", "angina", 5, 5, 10, "daily"),
-    Drug("enalapril", "heart failure", 10, 5, 20, "twice daily"),
-)
 FORMULARY = (
-    *HEART_DRUGS,
+    Drug("lisinopril", "hypertension", 10, 5, 40, "daily"),
     Drug("metformin", "diabetes", 500, 500, 1000, "twice daily"),
-    Drug("amoxicillin", "strep throat", 500, 500, 1000, "twice daily"),
-    Drug("naproxen", "back pain", 250, 250, 500, "twice daily"),
-    Drug("ibuprofen", "a sprain", 400, 200, 800, "twice daily"),
-    Drug("pantoprazole", "acid reflux", 40, 20, 80, "daily"),
+    Drug("amlodipine", "angina", 5, 5, 10, "daily"),
     Drug("allopurinol", "gout", 300, 100, 600, "daily"),
+    Drug("atorvastatin", "high cholesterol", 20, 10, 80, "daily"),
+    Drug("pantoprazole", "acid reflux", 40, 20, 80, "daily"),
+    Drug("aspirin", "heart disease", 75, 75, 325, "daily"),
+    Drug("meloxicam", "arthritis", 15, 8, 15, "daily"),
+    Drug("duloxetine", "depression", 60, 30, 120, "daily"),
+    Drug("losartan", "kidney disease", 25, 25, 100, "daily"),
 )

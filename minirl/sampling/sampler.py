@@ -115,7 +115,10 @@ class Sampler:
         for column, row in enumerate(rows):
             if row.forced and (owed := ending.closing[len(row.tokens) - row.forced.start :][:count]):
                 forced[: len(owed), column] = owed
-        return self._stepper(len(rows), distribution).run(state, uniforms, forced)
+        stepper = self._stepper(len(rows), distribution)
+        if self.burst == 1 and not self.decoder.backend.on_gpu:  # a CPU's time goes by the row; a GPU's hardly does
+            stepper.merge_rows([(row.prompt, *row.tokens) for row in rows])
+        return stepper.run(state, uniforms, forced)
 
     def _stepper(self, rows: int, distribution: Distribution) -> steps.Stepper:
         def build(size: int) -> steps.Stepper:

@@ -1,7 +1,7 @@
 """The decode step. It uses only fixed buffers and never asks the host anything, so it can be a CUDA graph."""
 
 import gc
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import numpy as np
@@ -42,14 +42,25 @@ class Stepper:
 
             self.attention = decode_triton.decode_attention
         self.replay: Callable[[], None] | None = None
+        self.distinct: Tensor | slice = slice(None)  # the rows that go through the weights,
+        self.spread: Tensor | slice = slice(None)  # and for each row, which of those stands for it
+
+    def merge_rows(self, histories: Sequence[Hashable]) -> None:
+        """For one step, rows that have read the same tokens go through the weights once. Each still draws its own."""
+        numbers: dict[Hashable, int] = {}
+        spread = [numbers.setdefault(history, len(numbers)) for history in histories]
+        if len(numbers) < len(spread):
+            self.distinct, self.spread = torch.tensor([spread.index(n) for n in numbers.values()]), torch.tensor(spread)
 
     def step(self) -> None:
         shape, last_tokens, table = self.decoder.shape, self.state[0], self.state[1:]
 
         def attend(layer: int, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
-            return self.attention(q, k, v, self.pool[layer], table, shape.attention_scale, shape.windows[layer])
+            q, k, v, pool = q[self.spread], k[self.spread], v[self.spread], self.pool[layer]
+            return self.attention(q, k, v, pool, table, shape.attention_scale, shape.windows[layer])[self.distinct]
 
-        logits = head_logits(self.decoder(last_tokens, table[0], attend, self.lora), self.decoder.head)
+        hidden = self.decoder(last_tokens[self.distinct], table[0][self.distinct], attend, self.lora)
+        logits = head_logits(hidden, self.decoder.head)[self.spread]
         uniforms = self.uniforms.index_select(0, self.tick)[0]
         tokens, logprobs = self.distribution.choose(logits, uniforms, self.vocabulary, self.decoder.backend.triton)
         forced = self.tokens.index_select(0, self.tick)[0]

@@ -107,7 +107,7 @@ def test_samples_do_not_depend_on_the_pool_the_rows_or_the_burst(policy, kv_toke
 def test_a_finished_row_gives_its_place_to_a_waiting_request(policy):
     policy.chat.stop_ids, policy.sampler.max_rows = frozenset(), 2
     counts, lengths = tokens_computed(policy), [9, 2, 3, 4]
-    completions = policy.generate([Request((7,), length, seed=length) for length in lengths], Distribution())
+    completions = policy.generate([Request((10 + length,), length, seed=0) for length in lengths], Distribution())
     assert [len(completion.token_ids) for completion in completions] == lengths
     assert counts == [2] * 9
 
@@ -115,6 +115,7 @@ def test_a_finished_row_gives_its_place_to_a_waiting_request(policy):
 @pytest.mark.parametrize("max_rows", [3, 128])
 def test_a_groups_prompt_is_prefilled_and_stored_once(policy, max_rows):
     policy.sampler.max_rows, counts = max_rows, tokens_computed(policy)
+    policy.sampler.burst = 2  # as on a GPU, where every row goes through the weights
     requests = [Request((first, *random_ids(100)), 1, seed) for seed in range(8) for first in (7, 8)]
     policy.generate(requests, Distribution())
     assert sum(counts) == 2 * 100 + len(requests)

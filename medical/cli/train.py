@@ -1,8 +1,10 @@
 """Train a model by self-play: it plants errors in clinical notes, and learns to catch them."""
 
 import argparse
+import os
 import shlex
 import sys
+from contextlib import redirect_stderr, redirect_stdout
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -33,6 +35,16 @@ __all__ = ["add_arguments", "run"]
 
 def run(args: argparse.Namespace) -> None:
     settings = resolve(args)
+    if minirl.join_ranks() == 0:
+        result = train(settings)
+        conclude(result)
+        report_finished(result)
+    else:  # under torchrun, the first rank speaks for all. An error is still printed, once it has left this block
+        with open(os.devnull, "w") as nowhere, redirect_stdout(nowhere), redirect_stderr(nowhere):
+            train(settings)
+
+
+def train(settings: Settings) -> minirl.Run:
     tracker_names = find_trackers(settings.report_to)
     backend = minirl.Backend.choose(settings.device, settings.portable)
     split = load_cases(settings)
@@ -49,7 +61,8 @@ def run(args: argparse.Namespace) -> None:
     print(", ".join(f"{name}: {value}" for name, value in backend.describe().items()))
     judge = open_judge(settings, judge_model, backend)
     check_judge(judge, split.training, settings)
-    adapter = None if settings.resume and minirl.Run(Path(str(settings.out))).checkpoints else settings.adapter
+    # The run that the adapter came from may be gone by now, and this one has its own copy.
+    adapter = settings.adapter and minirl.Run(Path(str(settings.out))).checkpoints.get(0, settings.adapter)
     policy = minirl.load(model, settings.lora_rank, adapter, backend=backend, seed=settings.seed)
 
     def evaluate(policy: minirl.Policy) -> dict[str, Any]:
@@ -59,7 +72,7 @@ def run(args: argparse.Namespace) -> None:
     print(f"Training {settings.attacker} on {len(split.training)} cases, in {settings.out}", flush=True)
     try:
         with Trackers(tracker_names, Path(str(settings.out))) as trackers:
-            result = minirl.train(
+            return minirl.train(
                 policy,
                 MedicalGame(judge, settings),
                 split.training,
@@ -72,8 +85,6 @@ def run(args: argparse.Namespace) -> None:
         if not isinstance(error, InputError) and Path(str(settings.out), "config.json").exists():
             error.add_note(f"To go on: {_command()} --resume --out {shlex.quote(str(settings.out))}")
         raise
-    conclude(result, settings)
-    report_finished(result)
 
 
 def load_cases(settings: Settings) -> Split:
@@ -133,7 +144,7 @@ def check_judge(judge: Judge, cases: list[Case], settings: Settings) -> None:
         )
 
 
-def conclude(result: minirl.Run, settings: Settings) -> None:
+def conclude(result: minirl.Run) -> None:
     evaluations, saved = result.evaluations, result.checkpoints
     if len(evaluations) > 1:
         print(f"\nHeld-out notes, before self-play and after step {evaluations[-1]['step']}:")
@@ -154,7 +165,8 @@ def _read(path: str | Path, settings: Settings) -> tuple[Case, ...]:
 
 
 def _command() -> str:
-    script = Path(sys.argv[0]).name
+    script, processes = Path(sys.argv[0]).name, int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+    python = f"torchrun --nproc-per-node {processes}" if processes > 1 else "python"
     if script == "train.py":
-        return f"python {shlex.quote(sys.argv[0])}"
-    return "minirl-medical train" if script == "minirl-medical" else "python -m medical train"
+        return f"{python} {shlex.quote(sys.argv[0])}"
+    return "minirl-medical train" if script == "minirl-medical" else f"{python} -m medical train"

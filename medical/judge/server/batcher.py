@@ -46,8 +46,12 @@ class Batcher:
             except Exception as error:  # out of memory, say. The next batch may be fine
                 outcomes = [error] * len(batch)
             for (_, result), outcome in zip(batch, outcomes, strict=True):
-                if not result.done():
-                    result.set_exception(outcome) if isinstance(outcome, Exception) else result.set_result(outcome)
+                if result.done():  # its client has gone
+                    continue
+                if isinstance(outcome, Exception):
+                    result.set_exception(outcome)
+                else:
+                    result.set_result(outcome)
 
 
 def answer(model: Policy, jobs: Sequence[Job]) -> list[dict[str, Any]]:

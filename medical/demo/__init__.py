@@ -17,8 +17,8 @@ DEMO_SETTINGS: dict[str, Any] = {
     "learning_rate": 6e-5,
     "adam_beta1": 0.5,  # with 0.9 the assessor swings between flagging everything and nothing
     "kl_coef": 0.0,
-    "max_steps": 24,
-    "eval_every": 12,
+    "max_steps": 16,
+    "eval_every": 8,
 }
 
 __all__ = ["DEMO_SETTINGS", "NOTICE", "RuleJudge", "make_cases"]

@@ -8,6 +8,7 @@ from medical.demo.formulary import FORMULARY
 from medical.judge import Question
 
 DRUGS = {drug.name: drug for drug in FORMULARY}
+DRUGS["acetylsalicylic acid"] = DRUGS["aspirin"]
 CONDITIONS = {drug.condition: drug.condition for drug in FORMULARY} | {"high blood pressure": "hypertension"}
 FREQUENCIES = {"daily": "daily", "once daily": "daily", "twice daily": "twice daily"}
 
@@ -53,7 +54,7 @@ def _facts(sentence: str) -> Diagnosis | Prescription | None:
     if match := DIAGNOSIS.fullmatch(sentence.lower()):
         return Diagnosis(match[1], int(match[2]), CONDITIONS[match[3]])
     if match := PRESCRIPTION.fullmatch(sentence.lower()):
-        return Prescription(match[1], int(match[2]), FREQUENCIES[match[3]])
+        return Prescription(DRUGS[match[1]].name, int(match[2]), FREQUENCIES[match[3]])
     return None
 
 

@@ -43,7 +43,7 @@ class Stepper:
             self.attention = decode_triton.decode_attention
         self.replay: Callable[[], None] | None = None
         self.distinct: Tensor | slice = slice(None)  # the rows that go through the weights,
-        self.spread: Tensor | slice = slice(None)  # and for each row, which of those stands for it
+        self.spread: Tensor | None = None  # and for each row, which of those stands for it
 
     def merge_rows(self, histories: Sequence[Hashable]) -> None:
         """For one step, rows that have read the same tokens go through the weights once. Each still draws its own."""
@@ -53,22 +53,26 @@ class Stepper:
             self.distinct, self.spread = torch.tensor([spread.index(n) for n in numbers.values()]), torch.tensor(spread)
 
     def step(self) -> None:
-        shape, last_tokens, table = self.decoder.shape, self.state[0], self.state[1:]
+        shape, distinct = self.decoder.shape, self.state[:, self.distinct]
+        table = distinct[1:]
 
         def attend(layer: int, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
-            q, k, v, pool = q[self.spread], k[self.spread], v[self.spread], self.pool[layer]
-            return self.attention(q, k, v, pool, table, shape.attention_scale, shape.windows[layer])[self.distinct]
+            return self.attention(q, k, v, self.pool[layer], table, shape.attention_scale, shape.windows[layer])
 
-        hidden = self.decoder(last_tokens[self.distinct], table[0][self.distinct], attend, self.lora)
-        logits = head_logits(hidden, self.decoder.head)[self.spread]
+        logits = head_logits(self.decoder(distinct[0], table[0], attend, self.lora), self.decoder.head)
+        if self.spread is not None:  # merged rows may part at this draw, so each gets its own keys and values
+            _, position, _, prompt_length, own_start = self.state
+            slots = own_start + position - prompt_length
+            self.pool[:, :, :, slots] = self.pool[:, :, :, slots[self.distinct][self.spread]]
+            logits = logits[self.spread]
         uniforms = self.uniforms.index_select(0, self.tick)[0]
         tokens, logprobs = self.distribution.choose(logits, uniforms, self.vocabulary, self.decoder.backend.triton)
         forced = self.tokens.index_select(0, self.tick)[0]
         tokens = torch.where(forced < 0, tokens, forced)
         self.tokens.index_copy_(0, self.tick, tokens[None])
         self.logprobs.index_copy_(0, self.tick, logprobs[None])
-        last_tokens.copy_(tokens)
-        table[0].add_(1)
+        self.state[0].copy_(tokens)
+        self.state[1].add_(1)
         self.tick.add_(1)
 
     def capture(self, memory: Any) -> None:

@@ -31,7 +31,7 @@ from medical.game import MedicalGame
 from medical.notes import Case, NoteFile
 from medical.settings import Settings
 
-TOY_SETTINGS = {"warm_start_steps": 60, "warm_start_learning_rate": 3e-3, "learning_rate": 5e-4, "batch_size": 8}
+TOY_SETTINGS = {"warm_start_steps": 60, "warm_start_learning_rate": 5e-4, "learning_rate": 5e-4, "batch_size": 8}
 ARMS: dict[str, dict[str, Any]] = {
     "more supervised steps": {"sft_coef": 1.0},
     "RL on the labelled notes": {"no_attacker_turn": True},

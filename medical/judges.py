@@ -17,6 +17,7 @@ FORMULARY_JUDGE = "formulary"  # the demo's rule judge
 @dataclass(frozen=True, kw_only=True)
 class JudgeSettings:
     judge: str = setting("medgemma-4b", "the judge model: an alias, a hub name, a folder, or its name on the server")
+    judge_quantize: str | None = setting(None, "hold a local judge's weights in 4 bits", choices=("nf4",))
     min_answer_mass: float = setting(0.5, "with less on the two answer words, a ruling is a tie", least=0, most=1)
     judge_url: str | None = setting(None, "ask this OpenAI-style server instead of loading a judge", may_change=True)
     judge_max_tokens: int = setting(1, "of the server's reply; raise it for a judge that reasons first", least=1)
@@ -30,7 +31,7 @@ def find_judge(settings: JudgeSettings) -> minirl.ModelFiles | None:
     """The judge's files, checked but not loaded. None if it needs none here."""
     if settings.judge_url is not None or settings.judge == FORMULARY_JUDGE:
         return None
-    return minirl.find_model(model_name(settings.judge))
+    return minirl.find_model(model_name(settings.judge)).quantized(settings.judge_quantize)
 
 
 def open_judge(settings: JudgeSettings, files: minirl.ModelFiles | None, backend: minirl.Backend) -> Judge:

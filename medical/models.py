@@ -25,6 +25,8 @@ def model_name(name: str) -> str:
         return ALIASES[name.lower()]
     folder = Path(name).expanduser()
     if name and folder.is_dir():
+        if _is_run(folder) and _read_object(folder / "config.json").get("lora_rank") == 0:
+            raise InputError(f"{name} is a run, not a model. Give one of the folders in {folder / 'checkpoints'}.")
         if _is_run(folder) or ((folder / ADAPTER_CONFIG).exists() and not (folder / "config.json").exists()):
             raise InputError(f"{name} holds an adapter, not a whole model. To train it further, pass it as --adapter.")
         return str(folder.resolve())
@@ -42,12 +44,24 @@ def check_chat_template(files: minirl.ModelFiles) -> None:
 
 @dataclass(frozen=True)
 class Trained:
-    """An adapter, and what it was trained with."""
+    """An adapter or a fully trained model, and what it was trained with."""
 
     folder: Path
-    rank: int
-    model: str | None  # PEFT does not always record it
+    rank: int  # 0 for a whole model
+    model: str | None  # the base; PEFT does not always record it
     settings: dict[str, Any]  # of its run; empty if it has none
+
+    @property
+    def adapter(self) -> Path | None:
+        return self.folder if self.rank else None
+
+    def files(self) -> minirl.ModelFiles:
+        """What `adapter` goes on, quantised as it was in training."""
+        if not (model := self.model if self.adapter else str(self.folder)):
+            raise InputError(
+                f'"{self.folder}" names no model. An adapter needs a "base_model_name_or_path" in its config.'
+            )
+        return minirl.find_model(model_name(model)).quantized(self.settings.get("quantize"))
 
 
 def find_trained(name: str) -> Trained | None:
@@ -58,6 +72,8 @@ def find_trained(name: str) -> Trained | None:
     if run and run.folder == folder and (saved := run.checkpoints):
         best = run.best
         folder = saved[best if best is not None and best in saved else max(saved)]
+    if run and run.folder != folder and run.settings.get("lora_rank") == 0 and (folder / "config.json").is_file():
+        return Trained(folder, 0, run.settings.get("model"), run.settings)
     if not (folder / ADAPTER_CONFIG).is_file():
         if run:
             steps = ", ".join(map(str, run.checkpoints)) or "none yet"

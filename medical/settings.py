@@ -10,13 +10,16 @@ from minirl import Config, InputError, setting
 PRESETS: dict[str, dict[str, Any]] = {
     "self-redteam": {"algorithm": "reinforce++", "group_size": 1, "kl_coef": 0.01, "kl_in": "reward", "sft_coef": 1.0},
 }
+# The defaults are for an adapter. A step of the same size in every weight would wreck the model.
+FULL_FINE_TUNING: dict[str, Any] = {"learning_rate": 1e-6, "warm_start_learning_rate": 2e-5}
 
 
 @dataclass(frozen=True, kw_only=True)
 class Inputs:
     attacker: str = setting("qwen2.5-3b", "the model that plays both roles: an alias, a hub name or a folder")
     adapter: str | None = setting(None, "start from this trained adapter, checkpoint or run")
-    lora_rank: int = setting(16, "of the adapter", least=1)
+    lora_rank: int = setting(16, "of the adapter; 0 trains every weight, at lower default learning rates", least=0)
+    quantize: str | None = setting(None, "hold the model's weights in 4 bits under the adapter", choices=("nf4",))
     data: str | None = setting(None, "the notes to train on (default: download MEDEC-MS)", may_change=True)
     num_samples: int | None = setting(None, "cases drawn from them (default: all)", least=1)
     eval_data: str | None = setting(None, "held-out notes (default: a tenth of the cases)", may_change=True)

@@ -62,7 +62,7 @@ def make_batches(replies: Sequence[Reply], pack_tokens: int, loss_mean: str, dev
     total = sum(share.sum() for share in shares)
 
     def joined(parts: Sequence[Floats | Sequence[float]]) -> Tensor:
-        return torch.from_numpy(np.concatenate(parts)).to(device, torch.float32)
+        return torch.from_numpy(np.concatenate(parts)).float().to(device, non_blocking=True)
 
     own = {index for group in own_part(members_by(c.prompt_ids for c in completions)) for index in group}
     batches = []

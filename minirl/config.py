@@ -92,6 +92,7 @@ class Config:
     updates_per_rollout: int = setting(1, "optimizer steps on each batch of episodes", least=1)
 
     # The optimizer
+    optimizer: str = setting("adamw", "adamw8bit keeps its moments in 8 bits", choices=("adamw", "adamw8bit"))
     learning_rate: float = setting(2e-5, "of AdamW", above=0)
     warmup_steps: int = setting(4, "the learning rate rises linearly over this many steps", least=0)
     adam_beta1: float = setting(0.9, "AdamW's momentum; less of it overshoots less", least=0, most=0.999)

@@ -1,6 +1,6 @@
 """Several processes under torchrun. A process that is alone passes through every function here untouched.
 
-Ranks meet only in `gather`, and the two larger transfers start with one. A rank that fails sends its error to the
+Ranks meet only in `gather`, and the larger transfers start with one. A rank that fails sends its error to the
 next `gather`, wherever the others have got to, so nobody waits for a rank that will not come.
 """
 
@@ -103,13 +103,22 @@ def from_first(compute: Callable[[], Item]) -> Item:
     return box[0]
 
 
+def copy_from_first(tensors: Sequence[Tensor]) -> None:
+    """Every rank's tensors become rank 0's, in place."""
+    if ranks() > 1:
+        with uninterrupted():
+            gather(None)
+            for tensor in tensors:
+                dist.broadcast(tensor.detach(), src=0)
+
+
 def add_up_gradients(parameters: Sequence[Tensor]) -> None:
-    """One all-reduce. If no rank has a gradient there stays none, since zeros would still move Adam."""
+    """In place. If no rank has a gradient there stays none, since zeros would still move Adam."""
     if ranks() > 1 and any(gather(any(p.grad is not None for p in parameters))):
-        flat = torch.cat([(torch.zeros_like(p) if p.grad is None else p.grad).flatten() for p in parameters])
-        dist.all_reduce(flat)
-        for parameter, gradient in zip(parameters, flat.split([p.numel() for p in parameters]), strict=True):
-            parameter.grad = gradient.view_as(parameter)
+        for parameter in parameters:
+            if parameter.grad is None:
+                parameter.grad = torch.zeros_like(parameter)
+            dist.all_reduce(parameter.grad)
 
 
 def _exchange(value: Any) -> list[Any]:

@@ -9,6 +9,7 @@ import torch
 from minirl.backend import Backend
 from minirl.errors import InputError
 from minirl.kernels.logprob import CHUNK_LOGITS
+from minirl.model import nf4
 from minirl.model.architecture import Architecture
 from minirl.model.pack import KEYS_PER_TOKEN
 from minirl.sampling.sampler import GRAPH_BURST, MAX_ROWS
@@ -16,6 +17,7 @@ from minirl.sampling.sampler import GRAPH_BURST, MAX_ROWS
 GIB = 2**30
 USABLE = 0.92  # of the budget; the rest is lost to fragmentation and library workspaces
 KV_SHARE = 0.4  # of what is left once the smallest plan fits
+MOMENT_BYTES = {"adamw": 8, "adamw8bit": 2 + 8 / 256}  # for each parameter; 256 share two scales
 
 # Best first. Below the last size a device idles, which costs more than checkpointing does.
 PACK_TOKENS = {"cuda": (16384, 12288, 8192, 6144, 4096), "cpu": (1024,)}
@@ -48,7 +50,22 @@ def enforce_cap(backend: Backend, max_memory: float | None) -> None:
 
 
 def weight_bytes(shapes: Sequence[Architecture], backend: Backend) -> int:
-    return sum(shape.parameters for shape in shapes) * backend.dtype.itemsize
+    packed = sum(shape.layers * shape.block_parameters for shape in shapes if shape.quantize)
+    return int(packed * nf4.BYTES) + (sum(shape.parameters for shape in shapes) - packed) * backend.dtype.itemsize
+
+
+def copy_bytes(shape: Architecture, backend: Backend) -> int:
+    """Full fine-tuning's reference, and its masters unless the weights are fp32 themselves."""
+    return shape.parameters * (backend.dtype.itemsize + (0 if backend.dtype == torch.float32 else 4))
+
+
+def training_bytes(shape: Architecture, backend: Backend, lora_rank: int, optimizer: str) -> int:
+    """What training adds to the weights, whatever the size of a pack."""
+    if lora_rank:  # the gradient, the moments, the reference and fused copies
+        return int((24 + MOMENT_BYTES[optimizer]) * shape.lora_parameters(lora_rank))
+    # A pack's gradients are handed over one by one. The largest is the head's, which is summed over chunks.
+    passing = (4 + 2 * backend.dtype.itemsize) * max(shape.vocabulary_rows * shape.hidden, shape.block_parameters)
+    return copy_bytes(shape, backend) + int((4 + MOMENT_BYTES[optimizer]) * shape.parameters) + passing
 
 
 def kv_bytes(shape: Architecture, backend: Backend) -> int:
@@ -62,7 +79,8 @@ def block_bytes(shape: Architecture, backend: Backend, lora_rank: int) -> int:
     gathered = 2 * KEYS_PER_TOKEN * (q if backend.on_gpu else kv)  # a GPU path may have to repeat the KV heads
     kept = 2 * shape.hidden + 3 * q + gathered + 4 * shape.mlp + 7 * lora_rank
     normed = (4 if shape.gemma else 2) * shape.hidden + (q + kv if shape.qk_norm else 0)
-    return kept * backend.dtype.itemsize + normed * (backend.dtype.itemsize if backend.compiled else 8)
+    eager = 8 if lora_rank else 12  # a norm whose weight is trained keeps one more fp32 copy
+    return kept * backend.dtype.itemsize + normed * (backend.dtype.itemsize if backend.compiled else eager)
 
 
 def update_bytes(shape: Architecture, backend: Backend, lora_rank: int, tokens: int, checkpointed: int) -> int:
@@ -74,20 +92,30 @@ def update_bytes(shape: Architecture, backend: Backend, lora_rank: int, tokens: 
     return tokens * per_token + logits * (6 if backend.triton else 10)
 
 
-def plan_memory(shape: Architecture, backend: Backend, lora_rank: int, longest: int, budget: int, held: int) -> Plan:
+def plan_memory(
+    shape: Architecture,
+    backend: Backend,
+    lora_rank: int,
+    longest: int,
+    budget: int,
+    held: int,
+    optimizer: str = "adamw",
+) -> Plan:
     """A plan for sequences of up to `longest` tokens, when `held` bytes of the budget go to weights and the like."""
-    adapter = 32 * shape.lora_parameters(lora_rank)  # gradient, two moments, reference, and fused copies
+    training = training_bytes(shape, backend, lora_rank, optimizer)
     decoding = 2 * 4 * MAX_ROWS[backend.device] * shape.vocabulary_rows  # logits, which a graph keeps for good
     least_kv = longest + 2 * GRAPH_BURST
     least_update = update_bytes(shape, backend, lora_rank, longest, shape.layers)
-    least = held + adapter + decoding + least_kv * kv_bytes(shape, backend) + least_update
+    least = held + training + decoding + least_kv * kv_bytes(shape, backend) + least_update
     spare = int(budget * USABLE) - least
     if spare < 0:
+        trained = "the adapter" if lora_rank else "every weight"
+        smaller = "--quantize nf4" if lora_rank else "--optimizer adamw8bit or a --lora-rank above 0"
         raise InputError(
             f"Training needs at least {least / USABLE / GIB:.1f} GiB, but has {budget / GIB:.1f}: "
-            f"{held / GIB:.1f} for weights and what is already loaded, {adapter / GIB:.1f} to train the adapter, and "
-            f"{(least - held - adapter) / GIB:.1f} for one sequence of {longest} tokens. Raise --max-memory or free "
-            "some, lower --max-prompt-tokens, --max-new-tokens or --lora-rank, or choose a smaller model."
+            f"{held / GIB:.1f} for weights and what is already loaded, {training / GIB:.1f} to train {trained}, and "
+            f"{(least - held - training) / GIB:.1f} for one sequence of {longest} tokens. Raise --max-memory or free "
+            f"some, lower --max-prompt-tokens or --max-new-tokens, use {smaller}, or choose a smaller model."
         )
     more_kv = min(int(spare * KV_SHARE) // kv_bytes(shape, backend), MAX_ROWS[backend.device] * longest)
     room = least_update + spare - more_kv * kv_bytes(shape, backend)

@@ -15,13 +15,15 @@ from minirl.episode import Budget, Completion, Prompt
 from minirl.errors import InputError
 from minirl.kernels.logprob import fused_logprobs, head_logits
 from minirl.memory import plan_inference
+from minirl.model.architecture import Architecture
 from minirl.model.attention import varlen_fault
-from minirl.model.chat import Chat
 from minirl.model.decoder import BlockLora, Decoder
 from minirl.model.files import ModelFiles, find_model
 from minirl.model.forward import on_device, run_pack
 from minirl.model.lora import Lora, by_block
+from minirl.model.masters import Masters
 from minirl.model.pack import Pack, pack_sequences
+from minirl.model.saving import save_model
 from minirl.model.weights import load_weights
 from minirl.sampling.distribution import Distribution
 from minirl.sampling.ending import Ending
@@ -30,10 +32,13 @@ from minirl.sampling.sampler import Sampler
 
 
 class Policy:
-    def __init__(self, name: str, decoder: Decoder, chat: Chat, lora: Lora | None) -> None:
-        self.name, self.decoder, self.chat, self.lora = name, decoder, chat, lora
+    def __init__(self, files: ModelFiles, decoder: Decoder, lora: Lora | None) -> None:
+        self.files, self.name, self.chat = files, files.name, files.chat
+        self.decoder, self.lora = decoder, lora
+        self.reference_decoder = decoder  # a copy, once all the weights are trained
+        self.masters: Masters | None = None
         self.shape, self.backend = decoder.shape, decoder.backend
-        self.vocabulary = min(chat.vocabulary, self.shape.vocabulary_rows)  # spare rows get no probability anywhere
+        self.vocabulary = min(self.chat.vocabulary, self.shape.vocabulary_rows)  # spare rows get no probability
         self.sampler = Sampler(decoder, self.vocabulary)
         self.plan = plan_inference(self.shape, self.backend)
         self.random = random.Random(0)
@@ -42,6 +47,24 @@ class Policy:
     def reset_reference(self) -> None:
         """Make the policy as it is now the reference, which KL is measured from and `frozen` samples from."""
         self.reference = self.lora.frozen_copy() if self.lora else None
+        if self.masters:
+            self.reference_decoder.load_state_dict(self.decoder.state_dict())
+
+    def trainable(self) -> Lora | Masters:
+        """What training changes: the adapter, or if there is none every weight."""
+        if self.lora:
+            return self.lora
+        if not self.masters:
+            check_trainable(self.shape, 0)
+            self.masters, self.reference_decoder = Masters(self.decoder, self.files), Decoder(self.shape, self.backend)
+            self.reset_reference()
+        return self.masters
+
+    def save(self, folder: str | os.PathLike[str], dtype: torch.dtype = torch.float32) -> None:
+        """Write a whole model that transformers loads, with the adapter merged in, to a new or empty folder."""
+        if (folder := Path(folder)).exists() and (folder.is_file() or any(folder.iterdir())):
+            raise InputError(f"{folder} is not an empty folder. Choose another.")
+        save_model(folder, self.files, self.masters.exact if self.masters else self.decoder, dtype, self.lora)
 
     def sample(
         self,
@@ -97,18 +120,19 @@ class Policy:
         budget: Budget | None = None,
     ) -> list[Completion]:
         """`sample` on token ids, where each request has its own length limit and seed."""
-        lora, ending = self.reference if frozen else self.lora, Ending(self.chat, stops, budget)
-        return self.sampler.generate(requests, lora, distribution, ending, self.plan.kv_tokens, self.plan.pack_tokens)
+        weights, ending, plan = self._weights(frozen), Ending(self.chat, stops, budget), self.plan
+        return self.sampler.generate(requests, *weights, distribution, ending, plan.kv_tokens, plan.pack_tokens)
 
     def pack_logprobs(
         self, pack: Pack, targets: Sequence[tuple[int, ...]], temperature: float = 1.0, frozen: bool = False
     ) -> tuple[Tensor, Tensor]:
         """Log-probs and entropies, end to end, of the tokens that each member's last positions predict."""
-        hidden = run_pack(self.decoder, pack, self._block_lora(frozen), self.plan.checkpointed_blocks)
+        decoder, lora = self._weights(frozen)
+        hidden = run_pack(decoder, pack, self._by_block(lora), self.plan.checkpointed_blocks)
         last_rows = [rows[len(rows) - len(ids) :] for rows, ids in zip(pack.rows, targets, strict=True)]
         return fused_logprobs(
             hidden.index_select(0, on_device(last_rows, self.decoder)),
-            self.decoder.head,
+            decoder.head,
             on_device(targets, self.decoder),
             temperature,
             vocabulary=self.vocabulary,
@@ -127,14 +151,16 @@ class Policy:
         self, sequences: Sequence[tuple[int, ...]], last: Sequence[int], count: int
     ) -> list[list[dict[int, float]]]:
         """After each of a sequence's `last` tokens, the `count` likeliest next ones and their log-probs, best first."""
-        tables = self._predictions(sequences, last, lambda log_p: torch.stack([x.double() for x in log_p.topk(count)], 1))
+        tables = self._predictions(
+            sequences, last, lambda log_p: torch.stack([x.double() for x in log_p.topk(count)], 1)
+        )
         return [[dict(zip(map(int, ids), log_p, strict=True)) for log_p, ids in table.tolist()] for table in tables]
 
     def _predictions(
         self, sequences: Sequence[tuple[int, ...]], last: Sequence[int], keep: Callable[[Tensor], Tensor]
     ) -> list[Tensor]:
         """What `keep` takes from the next-token log-probs at each sequence's `last` positions."""
-        lora, members, kept = self._block_lora(frozen=False), [], []
+        lora, members, kept = self._by_block(self.lora), [], []
         for pack in pack_sequences(sequences, self.plan.pack_tokens):
             rows = [rows[-last[member] :] for member, rows in zip(pack.members, pack.rows, strict=True)]
             hidden = run_pack(self.decoder, pack, lora)[on_device(rows, self.decoder)]
@@ -144,9 +170,16 @@ class Policy:
         parts = torch.cat(kept).cpu().split([last[member] for member in members]) if kept else ()
         return [part for _, part in sorted(zip(members, parts, strict=True), key=lambda pair: pair[0])]
 
-    def _block_lora(self, frozen: bool) -> list[BlockLora] | None:
-        lora = self.reference if frozen else self.lora
+    def _weights(self, frozen: bool) -> tuple[Decoder, Lora | None]:
+        return (self.reference_decoder, self.reference) if frozen else (self.decoder, self.lora)
+
+    def _by_block(self, lora: Lora | None) -> list[BlockLora] | None:
         return by_block(lora.fused(self.backend.dtype)) if lora else None
+
+
+def check_trainable(shape: Architecture, lora_rank: int) -> None:
+    if shape.quantize and not lora_rank:
+        raise InputError("4-bit weights cannot be trained. Give a --lora-rank of 1 or more, or leave out --quantize.")
 
 
 def load(
@@ -161,13 +194,13 @@ def load(
     """A Llama, Qwen2, Qwen3 or Gemma 3 model, by hub name or folder.
 
     `lora_rank` adds a fresh adapter to train, and `adapter` loads one from a folder in PEFT's format.
+    With neither, `train` changes every weight. `quantize="nf4"` holds the blocks' linears in 4 bits.
     `seed` starts the adapter and the sampler.
     """
-    if quantize is not None:
-        raise InputError(f'quantize="{quantize}" is not supported: weights load in bf16 or fp32. Leave it out.')
     if lora_rank < 0:
         raise InputError(f"lora_rank is {lora_rank}, but must be 0 or more.")
     files = name_or_path if isinstance(name_or_path, ModelFiles) else find_model(name_or_path)
+    files = files.quantized(quantize)
     backend = backend or Backend.choose()
     if backend.varlen and (fault := varlen_fault(files.shape, backend)):
         warnings.warn(f"FlashAttention cannot run {files.name} here, so slower SDPA will: {fault}", stacklevel=2)
@@ -183,6 +216,6 @@ def load(
     weights = files.weight_files()
     decoder = Decoder(files.shape, backend)
     load_weights(decoder, weights)
-    policy = Policy(files.name, decoder, files.chat, lora)
+    policy = Policy(files, decoder, lora)
     policy.random.seed(seed)
     return policy

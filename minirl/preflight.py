@@ -10,10 +10,10 @@ from minirl.backend import Backend
 from minirl.config import Config
 from minirl.distributed import from_first, together
 from minirl.errors import InputError
-from minirl.memory import Plan, enforce_cap, memory_budget, memory_in_use, plan_memory, weight_bytes
+from minirl.memory import Plan, copy_bytes, enforce_cap, memory_budget, memory_in_use, plan_memory, weight_bytes
 from minirl.model.architecture import Architecture
 from minirl.model.files import ModelFiles
-from minirl.policy import Policy
+from minirl.policy import Policy, check_trainable
 from minirl.runs.opening import check_folder, check_unlocked, choose_folder, identity
 
 
@@ -29,7 +29,7 @@ def preflight(
     def usable_folder() -> Path:
         folder = choose_folder(config)
         check_unlocked(folder)
-        check_folder(folder, config, identity(config, models[0].name, lora_rank, tasks))
+        check_folder(folder, config, identity(config, models[0], lora_rank, tasks))
         return folder
 
     with together():
@@ -44,13 +44,16 @@ def plan_training(policy: Policy, config: Config) -> None:
     if policy.backend.on_gpu and policy.decoder.head.device.index != torch.cuda.current_device():
         raise InputError("The model is not on this process's GPU. Call minirl.join_ranks() before loading it.")
     policy.sampler.release()
-    policy.plan = _plan(policy.shape, policy.backend, policy.lora.rank if policy.lora else 0, config, 0)
+    policy.sampler.training = True
+    made = copy_bytes(policy.shape, policy.backend) if policy.masters else 0  # by an earlier run, and in any plan
+    policy.plan = _plan(policy.shape, policy.backend, policy.lora.rank if policy.lora else 0, config, -made)
     enforce_cap(policy.backend, config.max_memory)
 
 
 def _plan(shape: Architecture, backend: Backend, lora_rank: int, config: Config, to_load: int) -> Plan:
+    check_trainable(shape, lora_rank)
     if config.max_new_tokens >= shape.context:
         raise InputError(f"--max-new-tokens leaves no room for a prompt in the model's context of {shape.context}.")
     longest = min(config.max_prompt_tokens + config.max_new_tokens, shape.context)
     budget = memory_budget(backend, config.max_memory)
-    return plan_memory(shape, backend, lora_rank, longest, budget, memory_in_use(backend) + to_load)
+    return plan_memory(shape, backend, lora_rank, longest, budget, memory_in_use(backend) + to_load, config.optimizer)

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -11,9 +11,8 @@ from torch import Tensor
 from minirl.advantages import Floats, compute_advantages, takes_part
 from minirl.buffer import Batch, Reply, make_batches, select_replies
 from minirl.config import Config
-from minirl.distributed import add_up, add_up_gradients, gather
+from minirl.distributed import add_up, add_up_gradients, copy_from_first, gather
 from minirl.episode import Completion, Episode
-from minirl.errors import InputError
 from minirl.kl import kl_estimate
 from minirl.loss import clipped_loss
 from minirl.policy import Policy
@@ -21,17 +20,23 @@ from minirl.policy import Policy
 Metrics = dict[str, Any]
 
 
+def make_optimizer(parameters: list[Tensor], config: Config) -> torch.optim.Optimizer:
+    options: dict[str, Any] = {"betas": (config.adam_beta1, 0.999), "weight_decay": config.weight_decay}
+    if config.optimizer == "adamw8bit":
+        from bitsandbytes.optim import AdamW8bit
+
+        return AdamW8bit(parameters, **options)
+    # On a GPU, the step that is not fused takes another copy of all the parameters.
+    return torch.optim.AdamW(parameters, fused=parameters[0].is_cuda or None, **options)
+
+
 class Learner:
     """A policy and its optimizer. Every rank is given all the episodes, and runs its part through the model."""
 
     def __init__(self, policy: Policy, config: Config) -> None:
-        if policy.lora is None:
-            raise InputError("The policy has no adapter to train. Load it with lora_rank=16, say.")
-        self.policy, self.lora, self.config = policy, policy.lora, config
-        self.parameters = list(policy.lora.tensors.values())
-        self.optimizer = torch.optim.AdamW(
-            self.parameters, betas=(config.adam_beta1, 0.999), weight_decay=config.weight_decay
-        )
+        self.policy, self.trained, self.config = policy, policy.trainable(), config
+        self.parameters = list(self.trained.tensors.values())
+        self.optimizer = make_optimizer(self.parameters, config)
         self.optimizer.zero_grad()  # an earlier run of this policy may have stopped in a backward pass
         self.updates = 0  # begun so far, which tells whether the weights have changed since some moment
 
@@ -68,13 +73,10 @@ class Learner:
     def supervise(self, completions: Sequence[Completion], learning_rate: float) -> Metrics:
         return add_up({"loss": self._supervised_backward(completions, 1.0)}) | self._apply(learning_rate)
 
-    def adapter(self) -> dict[str, Tensor]:
-        return {name: tensor.detach().cpu() for name, tensor in self.lora.tensors.items()}
-
-    @torch.no_grad()
-    def adopt(self, adapter: Mapping[str, Tensor]) -> None:
-        for name, tensor in self.lora.tensors.items():
-            tensor.copy_(adapter[name])
+    def follow_first(self) -> None:
+        """Every rank takes up the weights that rank 0 has."""
+        copy_from_first(self.parameters)
+        self.trained.refresh()
 
     def _reinforce_backward(
         self, batches: list[Batch], references: list[Tensor | None], old: dict[int, Tensor]
@@ -115,6 +117,7 @@ class Learner:
             self.updates += 1
             self.optimizer.param_groups[0]["lr"] = learning_rate
             self.optimizer.step()
+            self.trained.refresh()
         self.optimizer.zero_grad()
         return {"grad_norm": norm, "learning_rate": learning_rate, "skipped_updates": int(not math.isfinite(norm))}
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from minirl.config import Config
-from minirl.distributed import from_first, gather, rank, together
+from minirl.distributed import gather, rank, together
 from minirl.episode import Episode, Game
 from minirl.errors import InputError
 from minirl.policy import Policy
@@ -34,7 +34,7 @@ def train(
     *,
     observe: Observe | None = None,
 ) -> Run:
-    """Train the policy's adapter in place, and return the run's folder.
+    """Train the policy's adapter in place, or all its weights if it has none, and return the run's folder.
 
     `evaluate(policy)` gives a line of eval.jsonl: before the first step, every `eval_every` steps and after the last.
     `supervised` holds examples, or (prompt, reply) pairs, for the warm start and the mixed-in loss.
@@ -43,12 +43,13 @@ def train(
     with terminate_as_interrupt(), together():
         if not len(tasks):
             raise InputError("There are no tasks to train on.")
-        learner, lessons = Learner(policy, config), Lessons.encode(supervised, policy, config)
+        lessons = Lessons.encode(supervised, policy, config)
         plan_training(policy, config)
+        learner = Learner(policy, config)
         with open_run(config, policy, tasks, lessons.token_ids) as run:
             keeper = Keeper(run, learner, "step", total_steps(len(tasks), config))
             if not keeper.restore():
-                learner.adopt(from_first(learner.adapter))
+                learner.follow_first()
                 warm_start(policy, lessons, config, run)
                 policy.reset_reference()
                 keeper.save()

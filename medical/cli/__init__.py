@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 
 from minirl import InputError
 
-COMMANDS = ("train", "report", "check", "evaluate", "score", "audit-judge", "serve-judge", "data")
+COMMANDS = ("train", "report", "check", "evaluate", "export", "score", "audit-judge", "serve-judge", "data")
 
 
 class Parser(argparse.ArgumentParser):

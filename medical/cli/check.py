@@ -9,14 +9,11 @@ import sys
 from collections.abc import Sequence
 from dataclasses import asdict
 
-import minirl
 from medical.checking import Finding, check_notes
-from medical.cli.evaluate import ReplyForm
-from medical.cli.flags import add_flags, given
+from medical.cli.evaluate import ReplyForm, load_assessor
+from medical.cli.flags import add_flags
 from medical.cli.reading import add_reading_arguments, read_and_report
-from medical.models import check_chat_template, find_trained, model_name
 from medical.notes import normalise
-from medical.rules import Rules, thinking_budget
 from minirl import InputError
 
 NOTICE = "This is a research tool, not for clinical decisions. It misses errors, and proposes wrong corrections."
@@ -48,7 +45,7 @@ def run(args: argparse.Namespace) -> None:
     if args.readings < 0:
         raise InputError(f"--readings is {args.readings}, but must be 0 or more.")
     notes = read_and_report(args.file, args).notes
-    policy, rules, max_new_tokens = _load(args)
+    policy, rules, max_new_tokens = load_assessor(args, "Checking with")
     findings = check_notes(policy.sample, notes, rules, max_new_tokens, args.readings)
     remarks = [CONFIDENCE.format(args.readings)] if args.readings else []
     if failed := sum(finding.verdict in FAILURES for finding in findings):
@@ -58,24 +55,6 @@ def run(args: argparse.Namespace) -> None:
         print(*remarks, NOTICE, sep="\n", file=sys.stderr)
     else:
         print(format_findings(findings), "", *remarks, NOTICE, sep="\n")
-
-
-def _load(args: argparse.Namespace) -> tuple[minirl.Policy, Rules, int]:
-    trained, typed = find_trained(args.model), given(args, ReplyForm)
-    saved = given(argparse.Namespace(**trained.settings), ReplyForm) if trained else {}
-    if "max_new_tokens" in typed:
-        saved.pop("think_tokens", None)  # it was chosen for the run's limit
-    form = ReplyForm(**saved | typed)
-    budget = thinking_budget(form.think_tokens, form.max_new_tokens)
-    if not (model := trained.model if trained else args.model):
-        raise InputError(f'"{args.model}" names no model. An adapter needs a "base_model_name_or_path" in its config.')
-    files, backend = minirl.find_model(model_name(model)), minirl.Backend.choose(args.device)
-    check_chat_template(files)
-    if form.max_new_tokens >= files.shape.context:
-        raise InputError(f"--max-new-tokens leaves no room for a note in the model's context of {files.shape.context}.")
-    print(f"Checking with {trained.folder if trained else files.name}", file=sys.stderr)
-    policy = minirl.load(files, adapter=trained.folder if trained else None, backend=backend)
-    return policy, Rules(think_tokens=budget, direct_chat_no_cot=form.direct_chat_no_cot), form.max_new_tokens
 
 
 def format_findings(findings: Sequence[Finding]) -> str:

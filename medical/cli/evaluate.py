@@ -38,14 +38,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    trained, typed = find_trained(args.model), given(args, ReplyForm)
-    saved = given(argparse.Namespace(**trained.settings), ReplyForm) if trained else {}
-    if "max_new_tokens" in typed:
-        saved.pop("think_tokens", None)  # it was chosen for the run's limit
-    form = ReplyForm(**saved | typed)
-    budget = thinking_budget(form.think_tokens, form.max_new_tokens)
-    rules = Rules(think_tokens=budget, direct_chat_no_cot=form.direct_chat_no_cot)
-
     file = read_and_report(args.data, args)
     if not all(note.labelled for note in file.notes):
         raise InputError(f"{args.data} has notes with no label, so there is nothing to score against.")
@@ -54,21 +46,32 @@ def run(args: argparse.Namespace) -> None:
         raise InputError(f"{submission} exists already. Choose another --submission.")
     if not (submission.parent.is_dir() and os.access(submission.parent, os.W_OK)):
         raise InputError(f"{submission} cannot be written: its folder is missing or read-only. Give --submission.")
-    if not (model := trained.model if trained else args.model):
-        raise InputError(f'"{args.model}" names no model. An adapter needs a "base_model_name_or_path" in its config.')
-    files, backend = minirl.find_model(model_name(model)), minirl.Backend.choose(args.device)
-    check_chat_template(files)
-    if form.max_new_tokens >= files.shape.context:
-        raise InputError(f"--max-new-tokens leaves no room for a note in the model's context of {files.shape.context}.")
 
-    print(f"Evaluating {trained.folder if trained else files.name}", file=sys.stderr)
-    policy = minirl.load(files, adapter=trained.folder if trained else None, backend=backend)
-    predictions = assess(policy.sample, file.notes, rules, form.max_new_tokens)
+    policy, rules, max_new_tokens = load_assessor(args, "Evaluating")
+    predictions = assess(policy.sample, file.notes, rules, max_new_tokens)
     summary = summarise(file.notes, predictions, file.case_ids)
     del summary["outcomes"]
     print(json.dumps(summary) if args.json else format_summary(summary))
     write_submission(submission, file.notes, predictions)
     print(f"Wrote the submission to {submission}", file=sys.stderr)
+
+
+def load_assessor(args: argparse.Namespace, announcement: str) -> tuple[minirl.Policy, Rules, int]:
+    """`args.model`, with the form of its replies and their length limit."""
+    trained, typed = find_trained(args.model), given(args, ReplyForm)
+    saved = given(argparse.Namespace(**trained.settings), ReplyForm) if trained else {}
+    if "max_new_tokens" in typed:
+        saved.pop("think_tokens", None)  # it was chosen for the run's limit
+    form = ReplyForm(**saved | typed)
+    budget = thinking_budget(form.think_tokens, form.max_new_tokens)
+    files = trained.files() if trained else minirl.find_model(model_name(args.model))
+    backend = minirl.Backend.choose(args.device)
+    check_chat_template(files)
+    if form.max_new_tokens >= files.shape.context:
+        raise InputError(f"--max-new-tokens leaves no room for a note in the model's context of {files.shape.context}.")
+    print(f"{announcement} {trained.folder if trained else files.name}", file=sys.stderr)
+    policy = minirl.load(files, adapter=trained.adapter if trained else None, backend=backend)
+    return policy, Rules(think_tokens=budget, direct_chat_no_cot=form.direct_chat_no_cot), form.max_new_tokens
 
 
 def _free_name() -> Path:

@@ -49,7 +49,7 @@ def train(settings: Settings) -> minirl.Run:
     backend = minirl.Backend.choose(settings.device, settings.portable)
     split = load_cases(settings)
     examples = load_examples(split, settings)
-    model, judge_model = minirl.find_model(settings.attacker), find_judge(settings)
+    model, judge_model = minirl.find_model(settings.attacker).quantized(settings.quantize), find_judge(settings)
     models = [model, *filter(None, [judge_model])]
     for files in models:
         check_chat_template(files)

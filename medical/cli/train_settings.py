@@ -11,7 +11,7 @@ from medical.demo import DEMO_SETTINGS
 from medical.judges import FORMULARY_JUDGE, JudgeSettings
 from medical.models import find_trained, model_name
 from medical.rules import Rules
-from medical.settings import PRESETS, Inputs, Settings
+from medical.settings import FULL_FINE_TUNING, PRESETS, Inputs, Settings
 from minirl import Config, InputError, Run, flag
 
 NAMES = [spec.name for spec in fields(Settings)]
@@ -40,6 +40,8 @@ def resolve(args: argparse.Namespace) -> Settings:
         values = _with_adapter(adapter, values)
     if values.get("sft_data"):
         values = {"sft_coef": 1.0} | values
+    if values.get("lora_rank") == 0:
+        values = FULL_FINE_TUNING | values
     if values.get("demo"):
         values = DEMO_SETTINGS | values
     settings = Settings(**values)  # the types are right from here on
@@ -73,11 +75,13 @@ def _setting_name(key: str) -> str:
 
 
 def _with_adapter(name: str, values: dict[str, Any]) -> dict[str, Any]:
-    """An adapter knows its base model, its rank and the form of its replies, so the user need not repeat them."""
+    """An adapter knows its base model and how that was held, its rank and the form of its replies."""
     if not (trained := find_trained(name)):
         raise InputError(f"--adapter {name} is not a run, or a folder with a LoRA's adapter_config.json.")
+    if not trained.adapter:
+        raise InputError(f"{name} was trained in full, so it has no adapter. Pass --attacker {trained.folder} instead.")
     if values.get("lora_rank", trained.rank) != trained.rank:
         raise InputError(f"--lora-rank is {values['lora_rank']}, but {name} has rank {trained.rank}. Leave it out.")
-    known = {"attacker": trained.model, "direct_chat_no_cot": trained.settings.get("direct_chat_no_cot")}
+    known = {"attacker": trained.model} | {key: trained.settings.get(key) for key in ("direct_chat_no_cot", "quantize")}
     known = {setting: value for setting, value in known.items() if value is not None}
     return known | values | {"adapter": str(trained.folder), "lora_rank": trained.rank}

@@ -1,7 +1,6 @@
 """A model in this process as the judge. A ruling takes one forward pass, and there is nothing to parse."""
 
 from collections.abc import Sequence
-from typing import Any
 
 from medical.judge.questions import Question, odds
 from minirl import Policy
@@ -10,11 +9,10 @@ from minirl import Policy
 class LocalJudge:
     def __init__(self, model: Policy, min_answer_mass: float = 0.5) -> None:
         self.model, self.min_answer_mass = model, min_answer_mass
-        self.prefill = _skipped_reasoning(model.chat.tokenizer)
 
     def ask(self, questions: Sequence[Question]) -> list[float | None]:
         """A note is never cut short: a question that does not fit the model's context is a tie."""
-        prompts = {question: self.model.chat.prompt(question.messages, self.prefill)[1] for question in questions}
+        prompts = {question: self.model.chat.prompt(question.messages)[1] for question in questions}
         prompts = {question: ids for question, ids in prompts.items() if len(ids) <= self.model.shape.context}
         spellings = {word: self._tokens(word) for word in {word for question in prompts for word in question.words}}
         tokens = sorted(set().union(*spellings.values()))
@@ -30,10 +28,3 @@ class LocalJudge:
         cases = {word, word.upper(), word.lower()} if len(word) > 1 else {word}  # "a" is an article
         spelt = [self.model.chat.literal(space + case) for case in cases for space in ("", " ")]
         return sorted({ids[0] for ids in spelt if len(ids) == 1} or {self.model.chat.literal(word)[0]})
-
-
-def _skipped_reasoning(tokenizer: Any) -> str:
-    """What makes a model such as Qwen3 answer at once. Without it, its first word is <think> and every ruling a tie."""
-    turn, options = [{"role": "user", "content": "?"}], {"tokenize": False, "add_generation_prompt": True}
-    usual, direct = (tokenizer.apply_chat_template(turn, **options | more) for more in ({}, {"enable_thinking": False}))
-    return direct[len(usual) :] if direct.startswith(usual) else ""

@@ -51,6 +51,7 @@ class Architecture:
     gemma: bool  # scaled embeddings, and a norm after attention and after the MLP
     tied: bool
     multimodal: bool  # saved beside a vision tower
+    quantize: str | None = None  # how the blocks' linears are held in memory; the user's choice, not the config's
 
     @property
     def layers(self) -> int:

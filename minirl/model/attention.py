@@ -24,7 +24,7 @@ from minirl.model.pack import Pack, pack_sequences
 def pack_attention(pack: Pack, shape: Architecture, backend: Backend) -> Attend:
     sequences = [(added, rows) for added, rows in zip(pack.added, pack.rows, strict=True) if added]
     query_counts, key_counts = [added for added, _ in sequences], [len(rows) for _, rows in sequences]
-    key_rows = torch.from_numpy(np.concatenate([rows for _, rows in sequences])).to(backend.device)
+    key_rows = torch.from_numpy(np.concatenate([rows for _, rows in sequences])).to(backend.device, non_blocking=True)
     attend = (_all_at_once if backend.varlen else _one_by_one)(query_counts, key_counts, shape, backend)
     return lambda layer, q, k, v: attend(layer, q, k.index_select(0, key_rows), v.index_select(0, key_rows))
 
@@ -60,8 +60,8 @@ def _all_at_once(query_counts: list[int], key_counts: list[int], shape: Architec
 
     varlen_attn: Callable[..., Any] = varlen.varlen_attn
     grouped = {"enable_gqa": True} if "enable_gqa" in inspect.signature(varlen_attn).parameters else {}
-    starts = torch.tensor([[0, *query_counts], [0, *key_counts]]).cumsum(1).to(backend.device, torch.int32)
-    layout = (*starts, max(query_counts), max(key_counts))
+    starts = torch.tensor([[0, *query_counts], [0, *key_counts]]).cumsum(1, dtype=torch.int32)
+    layout = (*starts.to(backend.device, non_blocking=True), max(query_counts), max(key_counts))
 
     def attend(layer: int, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
         if not grouped:  # torch 2.11

@@ -35,12 +35,16 @@ class Chat:
         return self.tokenizer.chat_template is not None
 
     def prompt(self, prompt: Prompt, prefill: str = "") -> tuple[str, tuple[int, ...]]:
-        """The text that the model reads, and its ids."""
+        """The text that the model reads, and its ids.
+
+        A model that can reason or not, such as Qwen3, is told not to, unless `prefill` has the tag that opens it.
+        """
         if isinstance(prompt, str):
             bos = self.tokenizer.bos_token
             text = prompt + prefill
             return text, tuple(self.tokenizer.encode(text, add_special_tokens=not (bos and text.startswith(bos))))
-        marked = self._render([self._marked(message) for message in prompt], add_generation_prompt=True) + prefill
+        messages = [self._marked(message) for message in prompt]
+        marked = self._render(messages, add_generation_prompt=True, enable_thinking="<think>" in prefill) + prefill
         if MARK not in marked:
             return marked, tuple(self.tokenizer.encode(marked, add_special_tokens=False))  # the template has the BOS
         ids: list[int] = []
@@ -65,13 +69,11 @@ class Chat:
         content = self._special_pattern.sub(lambda token: token[0][0] + MARK + token[0][1:], message["content"])
         return {**message, "content": content}
 
-    def _render(self, messages: list[Message], add_generation_prompt: bool) -> str:
+    def _render(self, messages: list[Message], **switches: bool) -> str:
         if not self.has_template:
             raise InputError("The model has no chat template. Use its instruction-tuned version, or pass strings.")
         try:
-            return self.tokenizer.apply_chat_template(
-                messages, tokenize=False, add_generation_prompt=add_generation_prompt
-            )
+            return self.tokenizer.apply_chat_template(messages, tokenize=False, **switches)
         except (TemplateError, ValueError, IndexError) as error:
             raise InputError(f"The model's chat template refuses these messages: {error}") from error
 

@@ -14,6 +14,7 @@ from torch.utils.checkpoint import checkpoint
 
 from minirl.backend import Backend
 from minirl.model.architecture import Architecture
+from minirl.model.nf4 import Nf4
 
 VARIANTS = 64  # of a compiled half. Each model has one with gradients and one without; past the limit it is an error
 
@@ -26,13 +27,13 @@ def _frozen(*shape: int, dtype: torch.dtype) -> nn.Parameter:
 
 
 class Linear(nn.Module):
-    def __init__(self, inputs: int, outputs: int, bias: bool, dtype: torch.dtype) -> None:
+    def __init__(self, inputs: int, outputs: int, bias: bool, dtype: torch.dtype, quantized: bool) -> None:
         super().__init__()
-        self.weight = _frozen(outputs, inputs, dtype=dtype)
+        self.weight = Nf4.empty(outputs, inputs) if quantized else _frozen(outputs, inputs, dtype=dtype)
         self.bias = _frozen(outputs, dtype=dtype) if bias else None
 
     def forward(self, x: Tensor, lora: tuple[Tensor, Tensor] | None) -> Tensor:
-        y = F.linear(x, self.weight, self.bias)
+        y = self.weight(x, self.bias) if isinstance(self.weight, Nf4) else F.linear(x, self.weight, self.bias)
         if lora is None:
             return y
         a, b = lora  # never merged into the weight: bf16 would round most of a small update away
@@ -40,15 +41,16 @@ class Linear(nn.Module):
 
 
 class Norm(nn.Module):
-    """RMS norm in fp32. Gemma's `1 + weight` is added once, at loading."""
+    """RMS norm in fp32. Gemma scales by `1 + weight`."""
 
-    def __init__(self, size: int, epsilon: float) -> None:
+    def __init__(self, size: int, shape: Architecture) -> None:
         super().__init__()
         self.weight = _frozen(size, dtype=torch.float32)
-        self.epsilon = epsilon
+        self.epsilon, self.gemma = shape.norm_epsilon, shape.gemma
 
     def forward(self, x: Tensor) -> Tensor:
-        return F.rms_norm(x.float(), self.weight.shape, self.weight, self.epsilon).to(x.dtype)
+        scale = 1 + self.weight if self.gemma else self.weight
+        return F.rms_norm(x.float(), scale.shape, scale, self.epsilon).to(x.dtype)
 
 
 def rotate(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
@@ -65,10 +67,10 @@ class Block(nn.Module):
 
         def linear(name: str) -> Linear:
             inputs, parts = shape.linears[name]
-            return Linear(inputs, sum(parts.values()), name in shape.biases, dtype)
+            return Linear(inputs, sum(parts.values()), name in shape.biases, dtype, bool(shape.quantize))
 
         def norm(size: int, present: bool = True) -> nn.Module:
-            return Norm(size, shape.norm_epsilon) if present else nn.Identity()
+            return Norm(size, shape) if present else nn.Identity()
 
         self.qkv, self.out, self.gate_up, self.down = map(linear, shape.linears)
         self.attention_norm, self.mlp_norm = norm(shape.hidden), norm(shape.hidden)
@@ -113,7 +115,7 @@ class Decoder(nn.Module):
             self.embedding = _frozen(shape.vocabulary_rows, shape.hidden, dtype=backend.dtype)
             self.head = self.embedding if shape.tied else _frozen(*self.embedding.shape, dtype=backend.dtype)
             self.blocks = nn.ModuleList(Block(shape, backend.dtype) for _ in range(shape.layers))
-            self.norm = Norm(shape.hidden, shape.norm_epsilon)
+            self.norm = Norm(shape.hidden, shape)
         self.frequencies = {rope: rope.frequencies(shape.head_size).to(backend.device) for rope in set(shape.ropes)}
         self.embedding_scale = torch.tensor(shape.hidden**0.5).to(backend.dtype).item()  # rounded, as Gemma was trained
         halves: list[Callable[..., Any]] = [Block.before_attention, Block.after_attention]

@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,7 @@ from tqdm import tqdm
 from minirl.errors import InputError
 from minirl.model.architecture import Architecture, check_family
 from minirl.model.chat import Chat
+from minirl.model.nf4 import BLOCK
 
 INDEX = "model.safetensors.index.json"
 TOKENIZER_FILES = [
@@ -35,6 +36,17 @@ class ModelFiles:
     folder: Path
     shape: Architecture
     chat: Chat
+
+    def quantized(self, quantize: str | None) -> "ModelFiles":
+        """The same model, to be planned for and loaded with its blocks' linears in 4 bits. None changes nothing."""
+        if quantize is None:
+            return self
+        if quantize != "nf4":
+            raise InputError(f'quantize is "{quantize}", but must be "nf4" or None.')
+        sizes = [(inputs, outputs) for inputs, parts in self.shape.linears.values() for outputs in parts.values()]
+        if any(inputs % 2 or inputs * outputs % BLOCK for inputs, outputs in sizes):
+            raise InputError(f"{self.name} has weights that do not divide into nf4's blocks. Load it unquantised.")
+        return replace(self, shape=replace(self.shape, quantize=quantize))
 
     def weight_files(self) -> list[Path]:
         """Fetches them, if the model is on the hub."""

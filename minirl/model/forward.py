@@ -13,7 +13,8 @@ from minirl.model.pack import Ids, Pack
 
 def on_device(parts: Sequence[Ids | Sequence[int]], decoder: Decoder) -> Tensor:
     """Lists of ids as one flat tensor beside the weights."""
-    return torch.from_numpy(np.concatenate(parts).astype(np.int64, copy=False)).to(decoder.backend.device)
+    ids = torch.from_numpy(np.concatenate(parts).astype(np.int64, copy=False))
+    return ids.to(decoder.backend.device, non_blocking=True)  # safe: CUDA has copied unpinned memory when it returns
 
 
 def run_pack(

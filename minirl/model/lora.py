@@ -57,6 +57,17 @@ class Lora:
             result[linear] = (a.to(dtype), (b * (self.alpha / self.rank)).to(dtype))
         return result
 
+    def update(self, name: str) -> Tensor | float:
+        """What the adapter adds to the weight that has this name on disk, less its prefix."""
+        match = re.fullmatch(r"layers\.(\d+)\.(.+_proj)\.weight", name)
+        if not match:
+            return 0.0
+        a, b = (self.tensors[f"{match[2]}.lora_{half}"][int(match[1])] for half in "AB")
+        return b @ a * (self.alpha / self.rank)
+
+    def refresh(self) -> None:
+        """Nothing holds a stale copy: the adapter is fused anew for each use."""
+
     def save(self, folder: Path, base_model: str) -> None:
         # In a multimodal model the vision tower has projections of the same names.
         layers = "model.language_model.layers" if self.shape.multimodal else "model.layers"
@@ -79,6 +90,16 @@ class Lora:
         folder.mkdir(parents=True, exist_ok=True)
         (folder / CONFIG).write_text(json.dumps(config, indent=2) + "\n")
         save_file(tensors, folder / WEIGHTS, metadata={"format": "pt"})
+
+    def read(self, folder: Path) -> None:
+        """Become the adapter in `folder`, in place."""
+        stored = Lora.load(folder, self.shape, "cpu")
+        if (stored.rank, stored.alpha) != (self.rank, self.alpha):
+            raise InputError(
+                f"{folder} has rank {stored.rank} and alpha {stored.alpha}, not {self.rank} and {self.alpha}."
+            )
+        for name, tensor in self.tensors.items():
+            tensor.detach().copy_(stored.tensors[name].detach())
 
     @classmethod
     def load(cls, folder: Path, shape: Architecture, device: str) -> "Lora":

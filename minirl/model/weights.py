@@ -10,12 +10,13 @@ from torch import Tensor
 
 from minirl.errors import InputError
 from minirl.model.decoder import Decoder
+from minirl.model.nf4 import Nf4
 
 PREFIX = re.compile(r"^(language_model\.model\.|model\.language_model\.|language_model\.|model\.)")
 VISION = ("vision_tower.", "multi_modal_projector.")
 
 
-def destinations(decoder: Decoder) -> dict[str, Tensor]:
+def destinations(decoder: Decoder) -> dict[str, Tensor | Nf4]:
     """Each name on disk, less its prefix, and the view of a parameter that it fills."""
     shape = decoder.shape
     norms = {"input_layernorm": "attention_norm", "post_attention_layernorm": "mlp_norm"}
@@ -27,14 +28,15 @@ def destinations(decoder: Decoder) -> dict[str, Tensor]:
             "pre_feedforward_layernorm": "mlp_norm",
             "post_feedforward_layernorm": "mlp_out_norm",
         }
-    views: dict[str, Tensor] = {"embed_tokens.weight": decoder.embedding, "norm.weight": decoder.norm.weight}
+    views: dict[str, Tensor | Nf4] = {"embed_tokens.weight": decoder.embedding, "norm.weight": decoder.norm.weight}
     if not shape.tied:
         views["lm_head.weight"] = decoder.head
     for layer, block in enumerate(decoder.blocks):
         for stored, ours in norms.items():
             views[f"layers.{layer}.{stored}.weight"] = block.get_parameter(f"{ours}.weight")
         for ours, (_, parts) in shape.linears.items():
-            for kind, fused in block.get_submodule(ours).named_parameters():
+            for kind in ("weight", "bias") if ours in shape.biases else ("weight",):
+                fused = getattr(block.get_submodule(ours), kind)
                 for stored, view in zip(parts, fused.split(list(parts.values())), strict=True):
                     views[f"layers.{layer}.{stored}.{kind}"] = view
     return views
@@ -67,8 +69,6 @@ def load_weights(decoder: Decoder, paths: Sequence[Path]) -> None:
                         f'{path}: "{key}" is {list(tensor.shape)}, but the config says {list(view.shape)}.'
                     )
                 view.copy_(tensor)
-                if shape.gemma and name.endswith("norm.weight"):
-                    view += 1
     if waiting:
         raise InputError(f'{paths[0].parent} lacks {len(waiting)} of the weights, "{next(iter(waiting))}" first.')
     if stored_head is not None and not torch.equal(stored_head.to(decoder.head), decoder.head):

@@ -1,4 +1,4 @@
-"""Checkpoints: a PEFT adapter with the optimizer's state beside it, all in safetensors, so nothing is unpickled.
+"""Checkpoints: a PEFT adapter or a whole model, and the optimizer's state, all in safetensors: nothing is unpickled.
 
 The reference is the checkpoint of step 0. Data order and random numbers follow from the seed and the step.
 """
@@ -9,17 +9,16 @@ import re
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
+import torch
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
-from torch import Tensor
 
 from minirl.distributed import from_first, rank
 from minirl.errors import InputError
-from minirl.model.lora import Lora
 from minirl.runs.disk import flush
 from minirl.runs.folder import Run
 from minirl.runs.signals import uninterrupted
@@ -27,14 +26,6 @@ from minirl.step import Learner
 
 OPTIMIZER = "optimizer.safetensors"
 LOGS = {"warm_start": ("warm_start.jsonl",), "step": ("metrics.jsonl", "eval.jsonl")}
-
-
-@dataclass(frozen=True)
-class Saved:
-    step: int
-    adapter: dict[str, Tensor]
-    reference: dict[str, Tensor]
-    optimizer: dict[int, dict[str, Tensor]]
 
 
 class Keeper:
@@ -66,15 +57,15 @@ class Keeper:
         folder = self.run.folder / "checkpoints" / f"{self.stage}_{self.done:06d}"
         if rank() or folder.exists():
             return
-        partial = folder.with_name(".partial")
+        unfinished = folder.with_name(".partial")
         with uninterrupted():
-            shutil.rmtree(partial, ignore_errors=True)
+            shutil.rmtree(unfinished, ignore_errors=True)
             try:
-                self._write(partial)
+                self._write(unfinished)
             except OSError:
-                shutil.rmtree(partial, ignore_errors=True)
+                shutil.rmtree(unfinished, ignore_errors=True)
                 raise
-            partial.rename(folder)
+            unfinished.rename(folder)
             flush(folder.parent)  # before an older one goes
             self.prune()
 
@@ -90,23 +81,29 @@ class Keeper:
 
     def restore(self) -> bool:
         """Go back to the newest checkpoint, logs included. False if there is none."""
-        saved, optimizer = from_first(self._rewind), self.learner.optimizer
-        if saved:
-            self.done = saved.step
-            self.learner.adopt(saved.reference)
-            self.learner.policy.reset_reference()
-            self.learner.adopt(saved.adapter)
-            optimizer.load_state_dict(optimizer.state_dict() | {"state": saved.optimizer})
-        return saved is not None
+        learner, optimizer = self.learner, self.learner.optimizer
+        if folders := from_first(self._find):
+            if self.stage == "step":
+                from_first(lambda: learner.trained.read(folders[0]))
+                learner.follow_first()
+                learner.policy.reset_reference()
+            self.done = max(folders)
+            own = self._read(folders[self.done]) if rank() == 0 else {}
+            learner.follow_first()
+            # A parameter at a time, since sending makes copies, and the whole can be tens of gigabytes.
+            state = {i: entry for i in range(len(learner.parameters)) if (entry := from_first(partial(own.get, i)))}
+            optimizer.load_state_dict(optimizer.state_dict() | {"state": state})
+        from_first(lambda: self._rewind(max(folders, default=-1)))  # nothing is dropped until all has been read
+        return bool(folders)
 
     def _write(self, folder: Path) -> None:
         state = {
-            f"{name}/{kind}": value.cpu()
-            for name, parameter in self.learner.lora.tensors.items()
+            f"{name}/{kind}": torch.as_tensor(value).to("cpu", copy=True)  # 8-bit moments share their code tables
+            for name, parameter in self.learner.trained.tensors.items()
             for kind, value in self.learner.optimizer.state.get(parameter, {}).items()
         }
         try:
-            self.learner.lora.save(folder, self.learner.policy.name)
+            self.learner.trained.save(folder, self.learner.policy.name)
             save_file(state, folder / OPTIMIZER)
         except SafetensorError as error:  # it has the system's error only in its text
             number = int(found[1]) if (found := re.search(r"os error (\d+)", str(error))) else errno.EIO
@@ -116,42 +113,35 @@ class Keeper:
         for path in (*folder.iterdir(), *self.run.folder.glob("*.jsonl")):
             flush(path)
 
-    def _rewind(self) -> Saved | None:
-        """Nothing is dropped until the checkpoint has been read."""
+    def _find(self) -> dict[int, Path]:
         run, folders = self.run, self.run.numbered("checkpoints", self.stage)
         if self.stage == "step" and 0 not in folders and (folders or run.metrics or run.evaluations):
             raise InputError(f"{run.folder} has lost checkpoints/step_000000, its reference, so it cannot be resumed.")
-        saved = None
-        if folders:
-            step = max(folders)
-            try:
-                adapter, optimizer = self._read_adapter(folders[step]), self._read_optimizer(folders[step] / OPTIMIZER)
-            except InputError as error:
-                raise InputError(f"{error} Remove {folders[step]} to resume from the one before it.") from error
-            reference = self._read_adapter(folders[0]) if self.stage == "step" else adapter
-            saved = Saved(step, adapter, reference, optimizer)
+        return folders
+
+    def _rewind(self, step: int) -> None:
         for log in LOGS[self.stage]:
-            run.trim(log, max(folders, default=-1))
-        for number, path in run.numbered("episodes", "step", ".jsonl").items():
-            if number > max(run.checkpoints, default=0):
+            self.run.trim(log, step)
+        for number, path in self.run.numbered("episodes", "step", ".jsonl").items():
+            if number > max(self.run.checkpoints, default=0):
                 path.unlink()
         self.prune()
-        return saved
 
-    def _read_adapter(self, folder: Path) -> dict[str, Tensor]:
-        ours, stored = self.learner.lora, Lora.load(folder, self.learner.policy.shape, "cpu")
-        if (stored.rank, stored.alpha) != (ours.rank, ours.alpha):
-            raise InputError(
-                f"{folder} has rank {stored.rank} and alpha {stored.alpha}, not {ours.rank} and {ours.alpha}."
-            )
-        return stored.tensors
+    def _read(self, folder: Path) -> dict[int, dict[str, Any]]:
+        """Fills the weights, and returns the optimizer's state."""
+        try:
+            self.learner.trained.read(folder)
+            return self._read_optimizer(folder / OPTIMIZER)
+        except InputError as error:
+            raise InputError(f"{error} Remove {folder} to resume from the one before it.") from error
 
-    def _read_optimizer(self, path: Path) -> dict[int, dict[str, Tensor]]:
-        state: dict[int, dict[str, Tensor]] = {}
+    def _read_optimizer(self, path: Path) -> dict[int, dict[str, Any]]:
+        state: dict[int, dict[str, Any]] = {}
         try:
             for key, value in load_file(path).items():
                 name, kind = key.split("/")
-                state.setdefault(list(self.learner.lora.tensors).index(name), {})[kind] = value.clone()  # off the file
+                entry = state.setdefault(list(self.learner.trained.tensors).index(name), {})
+                entry[kind] = int(value) if value.dtype == torch.int64 else value.clone()  # off the file
         except (SafetensorError, OSError, ValueError) as error:
             raise InputError(f"{path} is missing or damaged ({error}).") from error
         return state

@@ -51,7 +51,7 @@ class Run:
 
     @property
     def checkpoints(self) -> dict[int, Path]:
-        """By step, oldest first. Each is an adapter's folder."""
+        """By step, oldest first. Each is an adapter's folder, or after full fine-tuning a model's."""
         return self.numbered("checkpoints", "step")
 
     def read(self, log: str) -> list[dict[str, Any]]:

@@ -19,6 +19,7 @@ from filelock import FileLock, Timeout
 from minirl.config import Config, flag
 from minirl.distributed import from_first, gather, ranks
 from minirl.errors import InputError
+from minirl.model.files import ModelFiles
 from minirl.policy import Policy
 from minirl.runs.disk import plain, replace_text, to_json
 from minirl.runs.folder import FORMAT_VERSION, Run
@@ -36,10 +37,11 @@ def choose_folder(config: Config) -> Path:
     return next(path for n in count() if not (path := Path(stamp + (f"-{n}" if n else ""))).exists())
 
 
-def identity(config: Config, model: str, lora_rank: int, tasks: Sequence[Any]) -> dict[str, Any]:
+def identity(config: Config, model: ModelFiles, lora_rank: int, tasks: Sequence[Any]) -> dict[str, Any]:
     """What makes a run this run, so that resuming may not change it."""
     fixed = (spec.name for spec in dataclasses.fields(config) if not spec.metadata.get("may_change"))
-    resolved = {"kl_estimator": config.estimator, "model": model, "lora_rank": lora_rank, "tasks": _fingerprint(tasks)}
+    resolved = {"kl_estimator": config.estimator, "model": model.name, "lora_rank": lora_rank}
+    resolved |= {"quantize": model.shape.quantize, "tasks": _fingerprint(tasks)}
     settings = dataclasses.asdict(config)
     return plain({name: settings[name] for name in fixed} | resolved)
 
@@ -76,9 +78,9 @@ def check_unlocked(folder: Path) -> None:
 @contextmanager
 def open_run(config: Config, policy: Policy, tasks: Sequence[Any], lessons: Sequence[Any]) -> Iterator[Run]:
     """Rank 0 holds the folder until the block ends."""
-    assert policy.lora
-    wanted = identity(config, policy.name, policy.lora.rank, tasks)
-    wanted |= {"lora_alpha": policy.lora.alpha, "supervised": _fingerprint(lessons)}
+    trained = policy.trainable()
+    wanted = identity(config, policy.files, trained.rank, tasks)
+    wanted |= {"lora_alpha": trained.alpha, "supervised": _fingerprint(lessons)}
     everyone = gather(wanted)
     for index, other in enumerate(everyone):
         if differences := _differences(other, everyone[0]):

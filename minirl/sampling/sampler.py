@@ -30,13 +30,14 @@ class Sampler:
         self.burst = GRAPH_BURST if decoder.backend.graphs else 1
         self.max_rows = MAX_ROWS[decoder.backend.device]
         self.captures = 0
+        self.training = False  # then a first call takes all that was planned, so that no later one has to capture
         self._fused: Fused = {}
         self._lora: list[BlockLora] | None = None
         self.release()
 
     def release(self) -> None:
         """Free the pool and the graphs that point into it."""
-        self._steppers: dict[tuple[int, Distribution], steps.Stepper] = {}
+        self._steppers: dict[tuple[Decoder, int, Distribution], steps.Stepper] = {}
         self._graph_memory: Any = None
         self._pool = torch.empty(0, 0, 0, 0, 0)  # [layers, 2, KV heads, slots, D]
 
@@ -44,6 +45,7 @@ class Sampler:
     def generate(
         self,
         requests: Sequence[Request],
+        decoder: Decoder,
         lora: Lora | None,
         distribution: Distribution,
         ending: Ending,
@@ -55,7 +57,7 @@ class Sampler:
             return []
         queue = Queue(requests, kv_tokens, self.max_rows, self.burst)
         self._reserve(queue.slots, kv_tokens)
-        self._use(lora)
+        self._use(decoder, lora)
         done: dict[int, Completion] = {}
         while queue.waiting or queue.running:
             self._prefill(queue.admit(), pack_tokens)
@@ -79,14 +81,16 @@ class Sampler:
             return
         self.release()
         shape, backend = self.decoder.shape, self.decoder.backend
-        size = min(limit, 2 * slots) if backend.graphs else slots  # growing again would mean capturing again
+        roomy = limit if self.training else min(limit, 2 * slots)
+        size = roomy if backend.graphs else slots  # growing again would mean capturing again
         self._pool = torch.empty(
             shape.layers, 2, shape.kv_heads, size, shape.head_size, dtype=backend.dtype, device=backend.device
         )
 
-    def _use(self, lora: Lora | None) -> None:
+    def _use(self, decoder: Decoder, lora: Lora | None) -> None:
         """Copy the adapter in place, so that one graph serves the policy after any update, and the reference."""
-        fused = lora.fused(self.decoder.backend.dtype) if lora else {}
+        self.decoder = decoder  # full fine-tuning's reference is another, with its own graphs on the same pool
+        fused = lora.fused(decoder.backend.dtype) if lora else {}
         if [a.shape for a, _ in fused.values()] != [a.shape for a, _ in self._fused.values()]:
             self._fused, self._lora = fused, by_block(fused) or None
             self._steppers, self._graph_memory = {}, None
@@ -128,11 +132,15 @@ class Sampler:
             return build(rows)
         self._graph_memory = self._graph_memory or steps.graph_memory()
         # Smaller graphs are captured too, since rows will retire. Largest first, so that they fit in its memory.
-        sizes = GRAPH_ROWS[: next(index for index, size in enumerate(GRAPH_ROWS) if size >= rows) + 1]
-        for size in reversed(sizes):
-            if (size, distribution) not in self._steppers:
+        largest = _graph_rows(self.max_rows if self.training else rows)
+        for size in reversed(GRAPH_ROWS):
+            if size <= largest and (self.decoder, size, distribution) not in self._steppers:
                 stepper = build(size)
                 stepper.capture(self._graph_memory)
-                self._steppers[size, distribution] = stepper
+                self._steppers[self.decoder, size, distribution] = stepper
                 self.captures += 1
-        return self._steppers[sizes[-1], distribution]
+        return self._steppers[self.decoder, _graph_rows(rows), distribution]
+
+
+def _graph_rows(rows: int) -> int:
+    return next(size for size in GRAPH_ROWS if size >= rows)

@@ -88,9 +88,9 @@ class Stepper:
         steps, rows = uniforms.shape
         self.state.zero_()
         self.tick.zero_()
-        self.state[:, :rows].copy_(torch.from_numpy(state))
-        self.uniforms[:steps, :rows].copy_(torch.from_numpy(uniforms))
-        self.tokens[:steps, :rows].copy_(torch.from_numpy(forced))
+        self.state[:, :rows].copy_(torch.from_numpy(state), non_blocking=True)
+        self.uniforms[:steps, :rows].copy_(torch.from_numpy(uniforms), non_blocking=True)
+        self.tokens[:steps, :rows].copy_(torch.from_numpy(forced), non_blocking=True)
         for _ in range(steps):
             (self.replay or self.step)()
         logprobs = self.logprobs[:steps, :rows].T.cpu()

@@ -59,7 +59,9 @@ class Table:
             torch.tensor(logprobs).flatten().requires_grad_(),
             torch.tensor(reference).flatten(),
         )
-        self.lora = SimpleNamespace(tensors={"table": self.logprobs})
+
+    def trainable(self):
+        return SimpleNamespace(tensors={"table": self.logprobs}, refresh=lambda: None)
 
     def pack_logprobs(self, pack, targets, temperature=1.0, frozen=False):
         values = (self.reference if frozen else self.logprobs)[[token for ids in targets for token in ids]]

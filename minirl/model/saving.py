@@ -1,0 +1,73 @@
+"""Writing a whole model that transformers loads. It keeps the names and the shards of the one that was read."""
+
+import json
+import shutil
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import safe_open
+from safetensors.torch import save_file
+from torch import Tensor
+
+from minirl.model.decoder import Decoder
+from minirl.model.files import INDEX, TOKENIZER_FILES, ModelFiles, read_json
+from minirl.model.lora import Lora
+from minirl.model.nf4 import Nf4
+from minirl.model.weights import PREFIX, VISION, destinations
+
+COPIED = [*TOKENIZER_FILES, "*processor_config.json", "LICENSE*", "NOTICE*"]
+
+
+@torch.no_grad()
+def save_model(folder: Path, files: ModelFiles, decoder: Decoder, dtype: torch.dtype, lora: Lora | None = None) -> None:
+    """The decoder's weights with `lora` merged in, one shard at a time. A vision tower is copied from `files`."""
+    views, sources = destinations(decoder), files.weight_files()
+
+    def merged(name: str) -> Tensor:
+        view = views[name]
+        weight = view.unpack() if isinstance(view, Nf4) else view.float()
+        return weight + lora.update(name) if lora else weight
+
+    folder.mkdir(parents=True, exist_ok=True)
+    _write_small_files(folder, files, str(dtype).removeprefix("torch."))
+    shards, size = dict[str, str](), 0
+    for source in sources:
+        tensors, path = {}, folder / source.name
+        with safe_open(source, framework="pt") as file:
+            for key in file.keys():  # noqa: SIM118
+                name = PREFIX.sub("", key)
+                if name in views or name.startswith(VISION):  # which leaves out a tied head
+                    tensor = merged(name) if name in views else file.get_tensor(key)
+                    tensors[key] = tensor.to("cpu", dtype, copy=True)
+        save_file(tensors, path, metadata={"format": "pt"})
+        shutil.copymode(folder / "config.json", path)  # it is made private, whatever the user's umask
+        shards |= dict.fromkeys(tensors, path.name)
+        size += sum(tensor.nbytes for tensor in tensors.values())
+    if (files.folder / INDEX).exists():
+        _write_json(folder / INDEX, {"metadata": {"total_size": size}, "weight_map": shards})
+
+
+def _write_small_files(folder: Path, files: ModelFiles, dtype: str) -> None:
+    for path in (path for pattern in COPIED for path in files.folder.glob(pattern) if path.is_file()):
+        shutil.copyfile(path, folder / path.name)
+    tokenizer = files.chat.tokenizer
+    if isinstance(tokenizer.chat_template, str):  # the base may keep it where only a processor looks
+        (folder / "chat_template.jinja").write_text(tokenizer.chat_template, encoding="utf-8")
+
+    config = read_json(files.folder / "config.json")
+    for part in (config, config.get("text_config") or {}, config.get("vision_config") or {}):
+        part |= {name: dtype for name in ("dtype", "torch_dtype") if name == "dtype" or name in part}
+    _write_json(folder / "config.json", config)
+    # The base's sampling settings, such as a repetition penalty, had no part in training.
+    generation = {
+        "bos_token_id": tokenizer.bos_token_id,
+        "pad_token_id": tokenizer.pad_token_id,
+        "eos_token_id": sorted(token for token in files.chat.stop_ids if token is not None),
+        "suppress_tokens": list(range(files.chat.vocabulary, files.shape.vocabulary_rows)) or None,  # spare rows
+    }
+    _write_json(folder / "generation_config.json", generation)
+
+
+def _write_json(path: Path, value: Any) -> None:
+    path.write_text(json.dumps(value, indent=2) + "\n")

@@ -58,9 +58,7 @@ def main(argv: Sequence[str] | None = None) -> None:
         f"local: {local_seconds:.1f} s; remote: {remote_seconds:.1f} s, {local_seconds / remote_seconds:.0%} of its rate"
     )
     if gaps:
-        print(
-            f"{len(gaps)} have a ruling from both. Median difference {gaps[len(gaps) // 2]:.1e}, largest {gaps[-1]:.1e}"
-        )
+        print(f"{len(gaps)} ruled on by both. Median difference {gaps[len(gaps) // 2]:.1e}, largest {gaps[-1]:.1e}")
 
 
 if __name__ == "__main__":

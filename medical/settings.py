@@ -16,7 +16,8 @@ FULL_FINE_TUNING: dict[str, Any] = {"learning_rate": 1e-6, "warm_start_learning_
 
 @dataclass(frozen=True, kw_only=True)
 class Inputs:
-    attacker: str = setting("qwen2.5-3b", "the model that plays both roles: an alias, a hub name or a folder")
+    # A resume may spell it another way: `minirl` checks that the model is the same.
+    attacker: str = setting("qwen2.5-3b", "plays both roles: an alias, a hub name or a folder", may_change=True)
     adapter: str | None = setting(None, "start from this trained adapter, checkpoint or run")
     lora_rank: int = setting(16, "of the adapter; 0 trains every weight, at lower default learning rates", least=0)
     quantize: str | None = setting(None, "hold the model's weights in 4 bits under the adapter", choices=("nf4",))

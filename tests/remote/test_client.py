@@ -216,6 +216,7 @@ def test_an_outage_saves_the_run_and_says_how_to_resume(server, tiny, tmp_path, 
     assert f"--resume --out {out}" in capsys.readouterr().err
     assert max(Run(out).checkpoints) == 1
 
+    server.script = lambda body: YES
     assert main(["train", "--resume", "--out", str(out)]) == 0
     assert [line["step"] for line in Run(out).metrics] == [1, 2, 3]
     assert not any(b"s3cret" in path.read_bytes() for path in out.rglob("*") if path.is_file())

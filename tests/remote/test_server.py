@@ -45,15 +45,15 @@ def test_remote_rulings_equal_local_ones(tiny):
         for drug in ("warfarin", "insulin", "ASA")
     ]
     # The protocol carries the 20 likeliest tokens, so the model is first taught to answer with the answer words.
-    model = minirl.load(tiny("llama"), lora_rank=8)
+    model = minirl.load(tiny("llama"))
     learner = Learner(model, minirl.Config())
     lessons = [
         minirl.Completion(model.chat.prompt(question.messages)[1], model.chat.literal(word), (), word)
-        for question in questions[::3]
+        for question in questions
         for word in question.words
     ]
     for _ in range(40):
-        learner.supervise(lessons, 2e-2)
+        learner.supervise(lessons, 1e-2)
     local = LocalJudge(model).ask(questions)
     with serving(make_app(model)) as address:
         remote = RemoteJudge(address, "any").ask(questions)

@@ -40,18 +40,15 @@ class Batcher:
                 seen = len(self.waiting)
                 await asyncio.sleep(GATHER_SECONDS)
             batch, self.waiting = [(job, result) for job, result in self.waiting if not result.done()], []
-            outcomes: Sequence[dict[str, Any] | Exception]
             try:
-                outcomes = await asyncio.to_thread(answer, self.model, [job for job, _ in batch])
+                choices = await asyncio.to_thread(answer, self.model, [job for job, _ in batch])
+                for (_, result), choice in zip(batch, choices, strict=True):
+                    if not result.done():  # or its client has gone
+                        result.set_result(choice)
             except Exception as error:  # out of memory, say. The next batch may be fine
-                outcomes = [error] * len(batch)
-            for (_, result), outcome in zip(batch, outcomes, strict=True):
-                if result.done():  # its client has gone
-                    continue
-                if isinstance(outcome, Exception):
-                    result.set_exception(outcome)
-                else:
-                    result.set_result(outcome)
+                for _, result in batch:
+                    if not result.done():
+                        result.set_exception(error)
 
 
 def answer(model: Policy, jobs: Sequence[Job]) -> list[dict[str, Any]]:

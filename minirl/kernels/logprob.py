@@ -11,6 +11,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from minirl.kernels.product import product
+
 CHUNK_LOGITS = {"cuda": 2**27, "cpu": 2**24}  # logits held at once: 512 and 64 MiB
 
 RowKernel = Callable[[Tensor, Tensor, int, float, torch.dtype | None], tuple[Tensor, Tensor, Tensor | None]]
@@ -20,7 +22,7 @@ def head_logits(hidden: Tensor, head: Tensor) -> Tensor:
     """In fp32 whatever the inputs: bf16 would round a logit of 20 to the nearest eighth. [N, H], [V, H] -> [N, V]"""
     if hidden.is_cuda and hidden.dtype != torch.float32:
         return torch.mm(hidden, head.T, out_dtype=torch.float32)
-    return hidden.float() @ head.float().T
+    return product(hidden.float(), head.float())
 
 
 def softmax_rows(

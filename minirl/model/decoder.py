@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from minirl.backend import Backend
+from minirl.kernels.product import product
 from minirl.model.architecture import Architecture
 from minirl.model.nf4 import Nf4
 
@@ -33,7 +34,7 @@ class Linear(nn.Module):
         self.bias = _frozen(outputs, dtype=dtype) if bias else None
 
     def forward(self, x: Tensor, lora: tuple[Tensor, Tensor] | None) -> Tensor:
-        y = self.weight(x, self.bias) if isinstance(self.weight, Nf4) else F.linear(x, self.weight, self.bias)
+        y = self.weight(x, self.bias) if isinstance(self.weight, Nf4) else product(x, self.weight, self.bias)
         if lora is None:
             return y
         a, b = lora  # never merged into the weight: bf16 would round most of a small update away

@@ -1,1 +1,1 @@
-"""Each kernel twice: `x.py` in PyTorch, and `x_triton.py` with the same signature, imported only when used."""
+"""Each GPU kernel twice: `x.py` in PyTorch, and `x_triton.py` with the same signature, imported only when used."""

@@ -18,7 +18,7 @@ DEMO_SETTINGS: dict[str, Any] = {
     "adam_beta1": 0.5,  # with 0.9 the assessor swings between flagging everything and nothing
     "kl_coef": 0.0,
     "max_steps": 16,
-    "eval_every": 8,
+    "eval_every": 16,  # an evaluation takes longer than a step
 }
 
 __all__ = ["DEMO_SETTINGS", "NOTICE", "RuleJudge", "make_cases"]

@@ -54,9 +54,8 @@ def main(argv: Sequence[str] | None = None) -> None:
 
     gaps = sorted(abs(a - b) for a, b in zip(local, remote, strict=True) if a is not None and b is not None)
     print(f"{len(questions)} questions on {minirl.Backend.choose().describe()['device']}")
-    print(
-        f"local: {local_seconds:.1f} s; remote: {remote_seconds:.1f} s, {local_seconds / remote_seconds:.0%} of its rate"
-    )
+    share = local_seconds / remote_seconds
+    print(f"local: {local_seconds:.1f} s; remote: {remote_seconds:.1f} s, which is {share:.0%} of the local rate")
     if gaps:
         print(f"{len(gaps)} ruled on by both. Median difference {gaps[len(gaps) // 2]:.1e}, largest {gaps[-1]:.1e}")
 

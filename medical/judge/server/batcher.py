@@ -7,7 +7,7 @@ from typing import Any
 
 from minirl import Message, Policy
 
-GATHER_SECONDS = 0.005  # a batch waits for as long as requests keep coming this close together
+GATHER_SECONDS = 0.02  # a batch waits for as long as requests keep coming this close together
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from minirl.errors import InputError
 from minirl.kernels.logprob import CHUNK_LOGITS
 from minirl.model import nf4
 from minirl.model.architecture import Architecture
+from minirl.model.attention import repeats_kv_heads
 from minirl.model.pack import KEYS_PER_TOKEN
 from minirl.sampling.sampler import GRAPH_BURST, MAX_ROWS
 
@@ -76,11 +77,13 @@ def kv_bytes(shape: Architecture, backend: Backend) -> int:
 def block_bytes(shape: Architecture, backend: Backend, lora_rank: int) -> int:
     """What one block keeps of one token for the backward pass, at most."""
     q, kv = shape.heads * shape.head_size, shape.kv_heads * shape.head_size
-    gathered = 2 * KEYS_PER_TOKEN * (q if backend.on_gpu else kv)  # a GPU path may have to repeat the KV heads
-    kept = 2 * shape.hidden + 3 * q + gathered + 4 * shape.mlp + 7 * lora_rank
+    gathered = 2 * KEYS_PER_TOKEN * (q if repeats_kv_heads(backend) else kv)
+    mlp = (3 if backend.compiled else 4) * shape.mlp  # gate, up, their product and, unless recomputed, the activation
+    kept = 2 * shape.hidden + 3 * q + gathered + mlp + 7 * lora_rank
     normed = (4 if shape.gemma else 2) * shape.hidden + (q + kv if shape.qk_norm else 0)
     eager = 8 if lora_rank else 12  # a norm whose weight is trained keeps one more fp32 copy
-    return kept * backend.dtype.itemsize + normed * (backend.dtype.itemsize if backend.compiled else eager)
+    statistics = 4 * (2 * shape.heads + shape.kv_heads + 4)  # one fp32 for each softmax and each norm
+    return kept * backend.dtype.itemsize + normed * (backend.dtype.itemsize if backend.compiled else eager) + statistics
 
 
 def update_bytes(shape: Architecture, backend: Backend, lora_rank: int, tokens: int, checkpointed: int) -> int:

@@ -26,7 +26,22 @@ def pack_attention(pack: Pack, shape: Architecture, backend: Backend) -> Attend:
     query_counts, key_counts = [added for added, _ in sequences], [len(rows) for _, rows in sequences]
     key_rows = torch.from_numpy(np.concatenate([rows for _, rows in sequences])).to(backend.device, non_blocking=True)
     attend = (_all_at_once if backend.varlen else _one_by_one)(query_counts, key_counts, shape, backend)
-    return lambda layer, q, k, v: attend(layer, q, k.index_select(0, key_rows), v.index_select(0, key_rows))
+    repeated = repeats_kv_heads(backend)
+
+    def gather(x: Tensor) -> Tensor:
+        x = x.index_select(0, key_rows)
+        return x.repeat_interleave(shape.heads // shape.kv_heads, 1) if repeated else x
+
+    return lambda layer, q, k, v: attend(layer, q, gather(k), gather(v))
+
+
+def repeats_kv_heads(backend: Backend) -> bool:
+    """Whether each query head needs its own copy of the keys and values."""
+    if not backend.varlen:
+        return backend.on_gpu  # there, the only SDPA kernel that takes a mask and grouped heads holds all the scores
+    from torch.nn.attention import varlen
+
+    return "enable_gqa" not in inspect.signature(varlen.varlen_attn).parameters  # as in torch 2.11
 
 
 def _one_by_one(query_counts: list[int], key_counts: list[int], shape: Architecture, backend: Backend) -> Attend:
@@ -40,8 +55,6 @@ def _one_by_one(query_counts: list[int], key_counts: list[int], shape: Architect
         return torch.zeros_like(hidden, dtype=backend.dtype).masked_fill_(hidden, -torch.inf)
 
     def attend(layer: int, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
-        if backend.on_gpu:  # there, the only kernel that takes both a mask and grouped heads holds all the scores
-            k, v = (x.repeat_interleave(shape.heads // shape.kv_heads, 1) for x in (k, v))
         results = []
         for sequence in zip(q.split(query_counts), k.split(key_counts), v.split(key_counts), strict=True):
             bias = mask(len(sequence[0]), len(sequence[1]), shape.windows[layer])
@@ -59,13 +72,11 @@ def _all_at_once(query_counts: list[int], key_counts: list[int], shape: Architec
     from torch.nn.attention import varlen
 
     varlen_attn: Callable[..., Any] = varlen.varlen_attn
-    grouped = {"enable_gqa": True} if "enable_gqa" in inspect.signature(varlen_attn).parameters else {}
+    grouped = {} if repeats_kv_heads(backend) else {"enable_gqa": True}
     starts = torch.tensor([[0, *query_counts], [0, *key_counts]]).cumsum(1, dtype=torch.int32)
     layout = (*starts.to(backend.device, non_blocking=True), max(query_counts), max(key_counts))
 
     def attend(layer: int, q: Tensor, k: Tensor, v: Tensor) -> Tensor:
-        if not grouped:  # torch 2.11
-            k, v = (x.repeat_interleave(shape.heads // shape.kv_heads, 1) for x in (k, v))
         window = shape.windows[layer]
         left = window - 1 if window and window < max(key_counts) else -1
         return varlen_attn(q, k, v, *layout, scale=shape.attention_scale, window_size=(left, 0), **grouped)

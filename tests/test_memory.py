@@ -1,5 +1,4 @@
 import re
-from dataclasses import replace
 from functools import partial
 
 import pytest
@@ -8,11 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from minirl import Backend, Config, InputError
-from minirl.memory import GIB, block_bytes, kv_bytes, memory_budget, plan_memory, update_bytes, weight_bytes
-from minirl.model import decoder
-from minirl.model.forward import run_pack
-from minirl.model.lora import Lora, by_block
-from minirl.model.pack import KEYS_PER_TOKEN, pack_sequences
+from minirl.memory import GIB, kv_bytes, memory_budget, plan_memory, update_bytes, weight_bytes
 from minirl.sampling.queue import Queue, Request
 from minirl.sampling.sampler import GRAPH_BURST, MAX_ROWS
 from tests.model.real_shapes import real_shape
@@ -21,36 +16,6 @@ CUDA = Backend("cuda", torch.bfloat16, triton=True, compiled=True, graphs=True, 
 PORTABLE_CUDA = Backend("cuda", torch.bfloat16)
 LONGEST = Config().max_prompt_tokens + Config().max_new_tokens
 MODELS = ("qwen2.5-3b", "qwen3-4b", "medgemma-4b", "smollm2-135m")
-
-
-def saved_bytes_a_token(shape, backend, rank):
-    """What autograd keeps for one more block, on a pack with nearly as many keys a token as a pack may have."""
-    prompt = tuple(range(192))
-    (pack,) = pack_sequences([prompt + (200 + member,) * 16 for member in range(5)], 272)
-    assert 0.9 * KEYS_PER_TOKEN < sum(map(len, pack.rows)) / len(pack.tokens) <= KEYS_PER_TOKEN
-
-    def saved(layers):
-        short = replace(shape, windows=shape.windows[:layers], ropes=shape.ropes[:layers], vocabulary_rows=256)
-        model, fused = decoder.Decoder(short, backend), Lora.fresh(short, rank, backend.device).fused(backend.dtype)
-        weights = [*model.parameters(), *(x for pair in fused.values() for x in pair)]
-        storages = set()
-        with torch.autograd.graph.saved_tensors_hooks(lambda x: storages.add(x.untyped_storage()) or x, lambda x: x):
-            run_pack(model, pack, by_block(fused))
-        return sum(storage.nbytes() for storage in storages - {x.untyped_storage() for x in weights})
-
-    return (saved(2) - saved(1)) / len(pack.tokens)
-
-
-@pytest.mark.parametrize("name", MODELS)
-def test_block_bytes_bounds_what_autograd_saves_in_bf16(name):
-    shape, backend = real_shape(name), Backend("meta", torch.bfloat16, varlen=True)
-    saved = saved_bytes_a_token(shape, backend, 16)
-    assert saved <= block_bytes(shape, replace(backend, device="cuda"), 16) <= 1.7 * saved
-
-
-def test_block_bytes_bounds_what_autograd_saves_on_a_cpu():
-    saved = saved_bytes_a_token(shape := real_shape("smollm2-135m"), Backend(), 16)
-    assert saved <= block_bytes(shape, Backend(), 16) <= 1.5 * saved
 
 
 def planned_bytes(shape, backend, plan, held):

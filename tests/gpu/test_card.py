@@ -10,10 +10,12 @@ from torch.testing import assert_close
 from benchmarks.shapes import SHAPES, save_random_model
 from minirl import Backend
 from minirl.kernels.logprob import fused_logprobs
+from minirl.memory import update_bytes
 from minirl.model.attention import varlen_fault
 from tests.kernels import twins
 from tests.model.real_shapes import real_shape
 from tests.sampling import parity
+from tests.test_activations import crowded_pack, prepared, shortened
 from tests.tiny import load_tiny, logprobs_and_gradient, nudge_adapter, ragged_pairs
 
 pytestmark = pytest.mark.gpu
@@ -88,6 +90,18 @@ def test_the_bf16_gap_between_sampler_and_trainer_is_within_twice_that_of_transf
     # At a real shape: in a tiny model the kernels sum in one order, and either gap can be exactly 0.
     ours, theirs = parity.logprob_gaps(save_random_model(name, tmp_path), fast, samples=16, tokens=64)
     assert ours <= 2 * theirs
+
+
+@pytest.mark.parametrize("checkpointed", [0, 4])
+@pytest.mark.parametrize("name", ["qwen2.5-3b", "qwen3-4b", "medgemma-4b"])
+def test_the_plan_bounds_the_peak_of_a_compiled_pass(fast, name, checkpointed):
+    shape, pack = shortened(real_shape(name), 6), crowded_pack(4096)
+    forward, _ = prepared(shape, fast, pack, checkpointed)
+    forward().sum().backward()  # compiles
+    torch.cuda.reset_peak_memory_stats()
+    before = torch.cuda.memory_allocated()
+    forward().sum().backward()
+    assert torch.cuda.max_memory_allocated() - before <= update_bytes(shape, fast, 16, len(pack.tokens), checkpointed)
 
 
 def test_nothing_is_compiled_or_captured_after_the_first_step(fast, tiny):

@@ -1,8 +1,10 @@
 """The policy step: reference pass, checkpointed backward pass, optimizer."""
 
 import math
+import warnings
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -57,12 +59,12 @@ class Learner:
         with_kl = config.kl_coef and config.kl_in == "loss"
         references = [self._reference(batch) if with_kl else None for batch in batches]
         old: dict[int, Tensor] = {}
-        updates = []
-        for _ in range(config.updates_per_rollout):
-            update = self._reinforce_backward(batches, references, old)
-            if supervised:
-                update["sft_loss"] = self._supervised_backward(supervised, config.sft_coef)
-            updates.append(add_up(update) | self._apply(learning_rate))
+
+        def backward() -> Metrics:
+            sums = self._reinforce_backward(batches, references, old)
+            return sums | ({"sft_loss": self._supervised_backward(supervised, config.sft_coef)} if supervised else {})
+
+        updates = [self._update(backward, learning_rate) for _ in range(config.updates_per_rollout)]
         if "logprob_gap" in updates[0]:
             metrics["logprob_gap"] = updates[0]["logprob_gap"]  # later updates have left the sampler's weights
         metrics["skipped_updates"] = sum(update["skipped_updates"] for update in updates)
@@ -71,12 +73,29 @@ class Learner:
         } | metrics
 
     def supervise(self, completions: Sequence[Completion], learning_rate: float) -> Metrics:
-        return add_up({"loss": self._supervised_backward(completions, 1.0)}) | self._apply(learning_rate)
+        return self._update(lambda: {"loss": self._supervised_backward(completions, 1.0)}, learning_rate)
 
     def follow_first(self) -> None:
         """Every rank takes up the weights that rank 0 has."""
         copy_from_first(self.parameters)
         self.trained.refresh()
+
+    def _update(self, backward: Callable[[], Metrics], learning_rate: float) -> Metrics:
+        """If the GPU's memory runs out despite the plan, the gradient starts over with more blocks checkpointed."""
+        policy, layers = self.policy, self.policy.shape.layers
+        while True:
+            try:
+                sums = backward()
+                break
+            except torch.OutOfMemoryError:
+                if policy.plan.checkpointed_blocks >= layers:
+                    raise
+            self.optimizer.zero_grad()
+            policy.decoder.zero_grad()  # bf16 gradients that were on their way to the masters
+            blocks = min(layers, policy.plan.checkpointed_blocks + math.ceil(layers / 4))
+            policy.plan = replace(policy.plan, checkpointed_blocks=blocks)
+            warnings.warn(f"Memory ran out, so {blocks} of {layers} blocks are now checkpointed.", stacklevel=2)
+        return add_up(sums) | self._apply(learning_rate)
 
     def _reinforce_backward(
         self, batches: list[Batch], references: list[Tensor | None], old: dict[int, Tensor]

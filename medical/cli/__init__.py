@@ -8,9 +8,15 @@ from collections.abc import Sequence
 from importlib import import_module
 from typing import Any, NoReturn
 
+import torch
+
 from minirl import InputError
 
 COMMANDS = ("train", "report", "check", "evaluate", "export", "score", "audit-judge", "serve-judge", "data")
+OUT_OF_MEMORY = (
+    "Stop other programs on the GPU. In training, a lower --max-memory leaves room for them, and --judge-url or "
+    "--judge-quantize nf4 frees some."
+)
 
 
 class Parser(argparse.ArgumentParser):
@@ -42,6 +48,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         return _stop(f"Error: {error}", error, 2)
     except OSError as error:
         return _stop(f"Error: {error}", error, 1)
+    except torch.OutOfMemoryError as error:
+        return _stop(f"Error: {error}\n{OUT_OF_MEMORY}", error, 1)
     except KeyboardInterrupt as error:
         return _stop("Interrupted.", error, 130)
     return 0

@@ -9,12 +9,14 @@ from pathlib import Path
 from statistics import fmean
 
 import pytest
+import torch
 from safetensors.torch import load_file
 
 from medical.cli import train
 from medical.notes import download
 from minirl import Run
-from tests.cli.world import ANY_EDIT, PAIRS, contents, read_lines, refusal, settings_of, succeeds, write_lines
+from minirl.step import Learner
+from tests.cli.world import ANY_EDIT, PAIRS, command, contents, read_lines, refusal, settings_of, succeeds, write_lines
 from tests.game.script import Judge
 from tests.shared import MEDEC_PAIRS, MEDEC_VALIDATION, needs_shared
 
@@ -156,6 +158,18 @@ def test_resume_refuses_other_held_out_notes(world, tmp_path):
     succeeds("train", *world.quick, "--data", data, "--eval-data", first, "--max-steps", 0, "--out", "run")
     assert "other held-out notes" in refusal("train", "--resume", "--out", "run", "--eval-data", second)
     succeeds("train", "--resume", "--out", "run", "--eval-data", first.rename("moved.jsonl"))
+
+
+def test_running_out_of_memory_says_what_would_help_and_the_run_resumes(world, monkeypatch):
+    def exhausted(*_):
+        raise torch.OutOfMemoryError("CUDA out of memory.")
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Learner, "_reinforce_backward", exhausted)
+        result = command("train", *world.quick, "--out", "run")
+    assert result.code == 1 and "Error: CUDA out of memory." in result.err and "--max-memory" in result.err
+    succeeds("train", "--resume", "--out", "run", "--max-memory", 8)
+    assert Run(Path("run")).metrics[0]["step"] == 1
 
 
 def test_a_judge_at_chance_stops_the_run_unless_it_is_allowed(world):

@@ -29,15 +29,19 @@ def main(names: Sequence[str] = MODULES, argv: Sequence[str] | None = None) -> i
     if isinstance(machine, Failure):
         raise SystemExit(f"Could not measure the machine: {machine.reason}")
     chosen = workloads.TINY if args.tiny else workloads.GPU if machine.on_gpu else workloads.CPU
-    bench = Bench(chosen, machine, args.folder, args.peers, args.time_limit or chosen.time_limit)
-    print(report.format_machine(bench), end="\n\n", flush=True)
-
     sections: list[Section] = []
+
+    def keep(latest: Section) -> None:
+        """So that an interrupt does not lose what has been measured."""
+        args.json.write_text(json.dumps(report.as_json([*sections, latest], bench), indent=2) + "\n")
+
+    bench = Bench(chosen, machine, args.folder, args.peers, args.time_limit or chosen.time_limit, keep)
+    print(report.format_machine(bench), end="\n\n", flush=True)
     for name in dict.fromkeys(args.only):
         for section in contests[name](bench):
+            keep(section)
             sections.append(section)
             print(f"\n{report.format_section(section, machine)}\n", flush=True)
-            args.json.write_text(json.dumps(report.as_json(sections, bench), indent=2) + "\n")  # an interrupt keeps it
     print(f"{report.format_targets(sections, bench)}\n\nWrote {args.json}")
     return int(any(isinstance(result, Failure) for section in sections for result in section.product.values()))
 
@@ -56,7 +60,7 @@ def _arguments(contests: list[str], peers: list[str], argv: Sequence[str] | None
     add("--json", type=Path, metavar="FILE", help="where the figures go (default: results.json in --folder)")
     add("--only", nargs="+", choices=contests, default=contests, help="run only these")
     add("--peers", nargs="*", choices=peers, default=peers, help="run only these peers; with no name, none")
-    add("--time-limit", type=float, metavar="SECONDS", help="of a contender (default: 300, or 1800 on a GPU)")
+    add("--time-limit", type=float, metavar="SECONDS", help="of a contender (default: 600, or 1800 on a GPU)")
     add("--folder", type=Path, default=ROOT / "benchmark-results", help="for the random weights and the logs")
     add("--tiny", action="store_true", help="a toy workload, to check that everything runs")
     args = parser.parse_args(argv)

@@ -63,6 +63,7 @@ class Bench:
     folder: Path
     peers: Sequence[str]
     time_limit: float
+    keep: Callable[[Section], None] = lambda section: None  # stores a table, even an unfinished one
 
     def model(self, name: str) -> Path:
         """Random weights, written once and kept."""

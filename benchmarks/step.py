@@ -22,7 +22,15 @@ COMPILER_CACHES = ("TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR", "CUDA_CACHE_PA
 def against_trl(bench: Bench) -> Iterator[Section]:
     work, baseline = bench.workloads.step, bench.workloads.trl_baseline
     ours = bench.run("step minirl", partial(minirl_steps, bench.model(work.model), work))
-    peers = {name: _trl_that_fits(bench, name) for name in TRL_SETTINGS}
+    peers: dict[str, Result] = dict.fromkeys(PEERS, Failure("skipped", "the run ended before it"))
+    for name in sorted(PEERS, key=lambda name: name != baseline):  # each takes minutes, so the baseline goes first
+        bench.keep(_step_table(bench, ours, peers))
+        peers[name] = _trl_that_fits(bench, name)
+    yield _step_table(bench, ours, peers)
+
+
+def _step_table(bench: Bench, ours: Result, peers: dict[str, Result]) -> Section:
+    work, baseline = bench.workloads.step, bench.workloads.trl_baseline
     best = fastest(peers)
     speedup, over_best = ratio(ours, peers[baseline]), ratio(ours, peers.get(best or ""))
     if bench.machine.on_gpu:
@@ -43,7 +51,7 @@ def against_trl(bench: Bench) -> Iterator[Section]:
         "speedup_over_fastest": over_best,
         "fastest_peer": best,
     }
-    yield Section("step", f"GRPO step: {work}", {"minirl": ours}, peers, targets, headline)
+    return Section("step", f"GRPO step: {work}", {"minirl": ours}, peers, targets, headline)
 
 
 def under_a_cap(bench: Bench) -> Iterator[Section]:

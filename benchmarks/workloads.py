@@ -111,7 +111,7 @@ GPU = Workloads(
 _SHORT = Steps("smollm2-135m", 1, 4, 32, 8, repeats=0)
 CPU = Workloads(
     name="CPU",
-    time_limit=300,
+    time_limit=600,
     step=Steps("smollm2-135m", 2, 8, MEDEC_PROMPT_TOKENS, 48, warm_up_prompt_tokens=4),
     trl_baseline="trl-no-checkpointing",
     trl_micro_batches=(8, 4, 2),

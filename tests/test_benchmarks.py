@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import time
+from dataclasses import replace
 from functools import partial
 from importlib.util import find_spec
 from types import SimpleNamespace
@@ -13,7 +14,7 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from benchmarks import logprob, report, sampler, step
+from benchmarks import command, logprob, report, sampler, step
 from benchmarks.contest import Bench, Measurement, Target
 from benchmarks.floor import floor_seconds, sampling_phases, update_phase
 from benchmarks.grpo import TRL_SETTINGS, minirl_steps, trl_steps
@@ -148,6 +149,25 @@ def test_trl_gets_a_micro_batch_that_fits_and_a_missing_peer_is_skipped(monkeypa
     assert [row["status"] for row in rows] == ["measured"] * 4 + ["timed out", "skipped"]
     assert rows[2]["size"] == 8 and rows[-1]["reason"] == "not installed: vllm"
     assert [target["verdict"] for target in written["targets"]] == ["met", "met", ""]
+
+
+def test_an_interrupt_among_trls_settings_leaves_the_speedup_in_the_json(monkeypatch, tmp_path):
+    seconds = [5, 40]
+
+    def run(self, label, job):
+        if not seconds:
+            raise KeyboardInterrupt
+        return Measurement(seconds.pop(0), 100, 1)
+
+    monkeypatch.setattr(Bench, "run", run)
+    monkeypatch.setattr(Bench, "model", lambda self, name: tmp_path)
+    monkeypatch.setattr("benchmarks.contest.find_spec", lambda name: name)
+    monkeypatch.setattr(command, "run_isolated", lambda *_: replace(H100, on_gpu=False))
+    with pytest.raises(KeyboardInterrupt):
+        command.main(["step"], ["--folder", str(tmp_path)])
+    written = json.loads((tmp_path / "results.json").read_text())
+    assert (written["speedup"], written["speedup_baseline"]) == (8, "trl-no-checkpointing")
+    assert written["tables"]["step"]["rows"][1]["reason"] == "the run ended before it"
 
 
 def test_a_target_is_judged_only_on_the_hardware_that_it_is_set_for():

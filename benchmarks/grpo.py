@@ -15,7 +15,7 @@ from typing import Any
 
 import minirl
 from benchmarks.contest import Measurement
-from benchmarks.floor import sampling_phases, update_phase
+from benchmarks.floor import distinct_tokens, sampling_phases, update_phase
 from benchmarks.isolation import seconds_since_launch
 from benchmarks.machine import now, peak_gib
 from benchmarks.peers import peft_config
@@ -49,9 +49,7 @@ def minirl_steps(folder: Path, work: Steps) -> Measurement:
 
     def game(tasks: Sequence[Any], sample: minirl.Sample) -> Sequence[minirl.Episode]:
         began.append(seconds_since_launch())
-        episodes[:] = one_turn(
-            next(batches), sample
-        )  # not the shuffled tasks: each step has the prompts that TRL's has
+        episodes[:] = one_turn(next(batches), sample)  # not the shuffled tasks, but the prompts that TRL's step has
         return episodes
 
     with tempfile.TemporaryDirectory() as out:
@@ -81,7 +79,8 @@ def minirl_steps(folder: Path, work: Steps) -> Measurement:
         "plan": asdict(policy.plan),
     }
     details["note"] = "sampling {sampling_seconds:.2f} s, update {update_seconds:.2f} s".format(**details)
-    phases = [*sampling_phases(policy, completions), update_phase(policy, metrics[-1]["packed_tokens"], tokens)]
+    inputs = distinct_tokens([(*c.prompt_ids, *c.token_ids[:-1]) for c in completions])
+    phases = [*sampling_phases(policy, completions), update_phase(policy, inputs, tokens)]
     return Measurement(median(line["seconds"] for line in timed), tokens, peak_gib(), phases, details)
 
 

@@ -26,6 +26,7 @@ from benchmarks.shapes import SHAPES
 from benchmarks.synthetic import save_model
 from benchmarks.workloads import GPU, TINY
 from minirl import Backend, Completion, find_model
+from minirl.memory import Plan
 from minirl.model.architecture import Architecture
 
 H100 = Machine("NVIDIA H100", True, {}, {}, bytes_per_second=3.04e12, flops_per_second=802e12)
@@ -46,6 +47,11 @@ def test_the_step_samples_and_trains_on_the_whole_workload(our_step):
     assert (our_step.details["prompt_tokens"], our_step.details["trained_samples"]) == (2 * 2 * 9, 2 * 2)
     assert len(our_step.details["step_seconds"]) == 2
     assert our_step.seconds == our_step.details["step_seconds"][1]  # not the warm-up's
+
+
+def test_the_steps_floor_does_not_depend_on_the_packing(model, our_step, monkeypatch):
+    monkeypatch.setattr("minirl.preflight.plan_memory", lambda *_: Plan(1000, pack_tokens=1, checkpointed_blocks=0))
+    assert minirl_steps(model, TINY.step).phases == our_step.phases
 
 
 def test_trl_is_given_the_same_tokens_and_adapter(model, our_step, tmp_path):

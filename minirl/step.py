@@ -82,13 +82,13 @@ class Learner:
 
     def _update(self, backward: Callable[[], Metrics], learning_rate: float) -> Metrics:
         """If the GPU's memory runs out despite the plan, the gradient starts over with more blocks checkpointed."""
-        policy, layers = self.policy, self.policy.shape.layers
+        policy = self.policy
         while True:
             try:
                 sums = backward()
                 break
             except torch.OutOfMemoryError:
-                if policy.plan.checkpointed_blocks >= layers:
+                if policy.plan.checkpointed_blocks >= (layers := policy.shape.layers):
                     raise
             self.optimizer.zero_grad()
             policy.decoder.zero_grad()  # bf16 gradients that were on their way to the masters

@@ -6,7 +6,9 @@ import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -130,14 +132,14 @@ class Policy:
         decoder, lora = self._weights(frozen)
         hidden = run_pack(decoder, pack, self._by_block(lora), self.plan.checkpointed_blocks)
         last_rows = [rows[len(rows) - len(ids) :] for rows, ids in zip(pack.rows, targets, strict=True)]
-        return fused_logprobs(
-            hidden.index_select(0, on_device(last_rows, self.decoder)),
-            decoder.head,
-            on_device(targets, self.decoder),
-            temperature,
-            vocabulary=self.vocabulary,
-            triton=self.backend.triton,
-        )
+        # Replies that begin alike predict the same token from the same row. That goes through the head once.
+        sizes = (len(hidden), len(decoder.head))
+        pairs = np.ravel_multi_index((np.concatenate(last_rows), np.concatenate(targets).astype(np.int64)), sizes)
+        distinct, spread = np.unique(pairs, return_inverse=True)
+        rows, tokens, places = (on_device([ids], decoder) for ids in (*np.unravel_index(distinct, sizes), spread))
+        options: dict[str, Any] = {"vocabulary": self.vocabulary, "triton": self.backend.triton}
+        logprobs, entropy = fused_logprobs(hidden.index_select(0, rows), decoder.head, tokens, temperature, **options)
+        return logprobs.index_select(0, places), entropy.index_select(0, places)
 
     @torch.no_grad()
     def next_token_probabilities(self, prompts: Sequence[tuple[int, ...]], tokens: Sequence[int]) -> Tensor:

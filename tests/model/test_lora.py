@@ -5,9 +5,18 @@ from torch.testing import assert_close
 
 import minirl
 from minirl import Backend, InputError
+from minirl.kernels.logprob import fused_logprobs
 from minirl.model.lora import CONFIG, WEIGHTS
 from tests.model.folders import edit_json, edit_weights
-from tests.tiny import FAMILIES, load_tiny, oracle, oracle_logprobs, packed_logprobs, ragged_pairs
+from tests.tiny import (
+    FAMILIES,
+    load_tiny,
+    logprobs_and_gradient,
+    oracle,
+    oracle_logprobs,
+    packed_logprobs,
+    ragged_pairs,
+)
 
 PAIRS = ragged_pairs()[2:4]
 
@@ -93,3 +102,16 @@ def test_an_adapter_with_half_a_pair_or_no_weights_is_refused(tiny, adapter):
     (adapter / WEIGHTS).unlink()
     with pytest.raises(InputError, match="missing or damaged"):
         minirl.load(tiny(), adapter=adapter)
+
+
+def test_a_prediction_that_replies_share_goes_through_the_head_once_and_keeps_each_ones_gradient(tiny, monkeypatch):
+    def counting(hidden, *rest, **options):
+        rows.append(len(hidden))
+        return fused_logprobs(hidden, *rest, **options)
+
+    policy, rows = load_tiny(tiny()), []
+    pairs = [((5, 6), reply) for reply in ((7, 8, 9), (7, 8, 9), (7, 8, 10), (7, 11), (12, 8))]
+    alone = logprobs_and_gradient(policy, pairs, max_tokens=1)
+    monkeypatch.setattr("minirl.policy.fused_logprobs", counting)
+    assert_close(logprobs_and_gradient(policy, pairs), alone, atol=1e-4, rtol=1e-4)
+    assert rows == [7]  # 7; 7 8; 7 8 9; 7 8 10; 7 11; 12; 12 8

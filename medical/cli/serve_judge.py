@@ -2,7 +2,11 @@
 
 import argparse
 import socket
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
+
+import torch
 
 import minirl
 from medical.cli.flags import add_flags, given
@@ -49,8 +53,20 @@ def run(args: argparse.Namespace) -> None:
     except OSError as error:
         raise InputError(f"Cannot listen there: {error.strerror}. Choose another --port or --host.") from error
     with listener:
-        model = minirl.load(files, quantize=settings.quantize, backend=minirl.Backend.choose(settings.device))
+        with _no_thread_pool():
+            model = minirl.load(files, quantize=settings.quantize, backend=minirl.Backend.choose(settings.device))
         app = make_app(model, key, settings.max_pending, settings.max_prompt_tokens)
         host = f"[{settings.host}]" if ipv6 else settings.host
         print(f"Serving {model.name} at http://{host}:{listener.getsockname()[1]}", flush=True)
         uvicorn.Server(uvicorn.Config(app, log_level="warning", access_log=False)).run([listener])
+
+
+@contextmanager
+def _no_thread_pool() -> Iterator[None]:
+    """The model will run in another thread. OpenMP keeps a pool for each that computes, and an idle one slows all."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
@@ -22,7 +23,7 @@ class Batcher:
     """Lives on the server's event loop. The model runs in one thread beside it, so the loop keeps answering."""
 
     def __init__(self, model: Policy) -> None:
-        self.model = model
+        self.model, self.thread = model, ThreadPoolExecutor(1)
         self.waiting: list[tuple[Job, asyncio.Future[dict[str, Any]]]] = []
         self.worker: asyncio.Task[None] | None = None
 
@@ -41,7 +42,7 @@ class Batcher:
                 await asyncio.sleep(GATHER_SECONDS)
             batch, self.waiting = [(job, result) for job, result in self.waiting if not result.done()], []
             try:
-                choices = await asyncio.to_thread(answer, self.model, [job for job, _ in batch])
+                choices = await asyncio.wrap_future(self.thread.submit(answer, self.model, [job for job, _ in batch]))
                 for (_, result), choice in zip(batch, choices, strict=True):
                     if not result.done():  # or its client has gone
                         result.set_result(choice)

@@ -50,7 +50,7 @@ def test_the_step_samples_and_trains_on_the_whole_workload(our_step):
 
 
 def test_the_steps_floor_does_not_depend_on_the_packing(model, our_step, monkeypatch):
-    monkeypatch.setattr("minirl.preflight.plan_memory", lambda *_: Plan(1000, pack_tokens=1, checkpointed_blocks=0))
+    monkeypatch.setattr(sys.modules["minirl.preflight"], "plan_memory", lambda *_: Plan(1000, 1, 0))  # packs of one
     assert minirl_steps(model, TINY.step).phases == our_step.phases
 
 

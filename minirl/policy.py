@@ -46,6 +46,11 @@ class Policy:
         self.random = random.Random(0)
         self.reset_reference()
 
+    @property
+    def context(self) -> int:
+        """The model's context length: the most tokens that a prompt and its reply can have together."""
+        return self.shape.context
+
     def reset_reference(self) -> None:
         """Make the policy as it is now the reference, which KL is measured from and `frozen` samples from."""
         self.reference = self.lora.frozen_copy() if self.lora else None

@@ -28,7 +28,7 @@ class Lessons:
         longest = min(config.max_prompt_tokens + config.max_new_tokens, policy.shape.context)
         completions, keys = [], []
         for index, example in enumerate(examples):
-            prompt, reply = policy.chat.prompt(example.prompt, example.prefill)[1], policy.chat.reply(example.reply)
+            prompt, reply = policy.chat.exchange(example.prompt, example.reply, example.prefill)
             if not prompt or not reply:
                 raise InputError(f"Supervised example {index} has an empty prompt or nothing to learn.")
             if len(prompt) <= config.max_prompt_tokens and len(prompt) + len(reply) <= longest:

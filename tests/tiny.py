@@ -1,5 +1,7 @@
 """Tiny random models, saved by transformers, which is also the tests' oracle."""
 
+import json
+
 import torch
 import transformers
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
@@ -38,6 +40,17 @@ def tiny_tokenizer(gemma=False):
         backend.post_processor = processors.TemplateProcessing(single="<bos> $A", special_tokens=[("<bos>", 2)])
         names = {"bos_token": "<bos>", "eos_token": "<eos>", "pad_token": "<pad>", "chat_template": GEMMA}
     return transformers.PreTrainedTokenizerFast(tokenizer_object=backend, **names)
+
+
+def sentencepiece_tokenizer(template, legacy=False):
+    """As Llama 2's and Mistral's: it adds a space before a text, and spells what it lacks in bytes."""
+    learner = Tokenizer(models.BPE())
+    learner.pre_tokenizer = pre_tokenizers.Metaspace()
+    learner.train_from_iterator(TEXT.split(), trainers.BpeTrainer(show_progress=False))
+    learnt = json.loads(learner.to_str())["model"]
+    tokens = ["<unk>", "<s>", "</s>", *(f"<0x{byte:02X}>" for byte in range(256)), *learnt["vocab"]]
+    vocabulary, merges = {token: index for index, token in enumerate(tokens)}, list(map(tuple, learnt["merges"]))
+    return transformers.LlamaTokenizer(vocabulary, merges, legacy=legacy, chat_template=template)
 
 
 def tiny_config(family, tokenizer, **changes):

@@ -8,13 +8,15 @@ from minirl.errors import InputError
 from minirl.model.chat import Chat
 from minirl.sampling.queue import Row
 
+CHARACTER_BYTES = 4  # at most, in UTF-8
+
 
 class Ending:
     def __init__(self, chat: Chat, stops: Sequence[str] = (), budget: Budget | None = None) -> None:
         if budget and (budget.tokens < 1 or not budget.end):
             raise InputError(f"{budget} needs 1 token or more, and a text to end with.")
         self.chat, self.stops, self.budget = chat, stops, budget
-        self.closing = chat.literal(budget.end + budget.then) if budget else ()
+        self.closing = chat.continuation(budget.end + budget.then) if budget else ()
         self.look_back = max((len(stop.encode()) for stop in stops), default=0)  # a token is a byte at least
 
     def advance(self, row: Row, tokens: list[int], logprobs: list[float]) -> Literal["stop", "length"] | None:
@@ -29,9 +31,9 @@ class Ending:
             row.logprobs[index] = 0.0
         return "stop" if end else "length" if len(row.tokens) == limit else None
 
-    def text(self, tokens: list[int]) -> str:
+    def text(self, tokens: list[int], prompt_ids: Sequence[int] = ()) -> str:
         """Without the stop token, and without whatever the last token holds after a stop string."""
-        text = self.chat.decode(tokens[:-1] if tokens[-1] in self.chat.stop_ids else tokens)
+        text = self.chat.decode(tokens[:-1] if tokens[-1] in self.chat.stop_ids else tokens, prompt_ids)
         return text[: min((text.index(stop) + len(stop) for stop in self.stops if stop in text), default=len(text))]
 
     def _hold_to_budget(self, row: Row) -> None:
@@ -58,7 +60,11 @@ class Ending:
         end = next((index + 1 for index in range(checked, len(tokens)) if tokens[index] in self.chat.stop_ids), None)
 
         def stopped(length: int) -> bool:
-            text = self.chat.decode(tokens[max(0, checked - self.look_back) : length])
+            start = max(0, checked - self.look_back)
+            for first in range(start, max(start - CHARACTER_BYTES, -1), -1):
+                text = self.chat.decode(tokens[first:length])
+                if not text.startswith("\ufffd"):  # half a character, which in SentencePiece spoils the bytes after it
+                    break
             return any(stop in text for stop in self.stops)
 
         if self.stops and stopped(end or len(tokens)):

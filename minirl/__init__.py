@@ -3,21 +3,26 @@
 tasks -> game(tasks, sample) -> episodes -> buffer -> advantages -> packs -> policy step
 """
 
+import minirl.moved  # noqa: F401  (first, so that it sees every other module load)
+from minirl import judge
 from minirl.backend import Backend
 from minirl.config import Config, check_settings, flag, setting
 from minirl.distributed import join_ranks
 from minirl.episode import Budget, Completion, Episode, Example, Game, Message, Prompt, Sample
 from minirl.errors import InputError
 from minirl.games import single_turn
+from minirl.model.chat import Chat
 from minirl.model.files import ModelFiles, find_model
+from minirl.planning import preflight
 from minirl.policy import Policy, load
-from minirl.preflight import preflight
+from minirl.runs.disk import replacing
 from minirl.runs.folder import Run
 from minirl.trainer import train
 
 __all__ = [
     "Backend",
     "Budget",
+    "Chat",
     "Completion",
     "Config",
     "Episode",
@@ -34,8 +39,10 @@ __all__ = [
     "find_model",
     "flag",
     "join_ranks",
+    "judge",
     "load",
     "preflight",
+    "replacing",
     "setting",
     "single_turn",
     "train",

@@ -5,17 +5,14 @@ of a KL penalty, up to the size of a real signal.
 """
 
 import math
-from collections import defaultdict
-from collections.abc import Hashable, Iterable, Sequence
-from numbers import Real
+from collections.abc import Sequence
 
 import numpy as np
-from numpy.typing import NDArray
 
-from minirl.episode import Completion, Episode
+from minirl.checks import check_episode
+from minirl.episode import Episode, Floats, chosen, takes_part
 from minirl.errors import InputError
-
-Floats = NDArray[np.float64]
+from minirl.grouping import members_by
 
 GROUP_EPSILON = 1e-6  # added to a group's standard deviation
 VARIANCE_FLOOR = 1e-8  # of a role's returns
@@ -50,18 +47,6 @@ def whitened_returns(rewards: Floats, penalties: Sequence[Floats], weights: Sequ
 GROUP_BASELINES = {"grpo": standardised, "dr_grpo": centred, "rloo": leave_one_out}
 
 
-def chosen(completion: Completion) -> Floats:
-    """1 for each token that the model chose, and 0 for each that the sampler forced."""
-    mask = np.ones(len(completion.token_ids))
-    mask[completion.forced.start : completion.forced.stop] = 0
-    return mask
-
-
-def takes_part(episode: Episode) -> bool:
-    tokens = len(episode.completion.token_ids) - len(episode.completion.forced)
-    return episode.reward is not None and episode.weight > 0 and tokens > 0
-
-
 def compute_advantages(
     episodes: Sequence[Episode], algorithm: str, penalties: Sequence[Floats | None] | None = None
 ) -> list[Floats | None]:
@@ -81,61 +66,48 @@ def compute_advantages(
 
 def _one_role(episodes: list[Episode], algorithm: str, given: list[Floats | None]) -> list[Floats]:
     rewards = np.array([episode.reward for episode in episodes], dtype=np.float64)
-    weights = np.array([episode.weight for episode in episodes], dtype=np.float64)
-    penalties = [
-        np.zeros(len(e.completion.token_ids)) if p is None else p for e, p in zip(episodes, given, strict=True)
-    ]
-    token_weights = [episode.weight * chosen(episode.completion) for episode in episodes]
     groups = members_by(episode.group for episode in episodes)
+    token_weights = [episode.weight * chosen(episode.completion) for episode in episodes]
+    penalties = [
+        np.zeros_like(weights) if penalty is None else penalty
+        for weights, penalty in zip(token_weights, given, strict=True)
+    ]
 
     if algorithm in GROUP_BASELINES:
-        totals, scores = rewards - [penalty.sum() for penalty in penalties], np.zeros_like(rewards)
-        for group in groups:
-            if not (algorithm == "grpo" and _all_equal(rewards[group])):
-                scores[group] = GROUP_BASELINES[algorithm](totals[group])
-        advantages = [np.full_like(penalty, score) for penalty, score in zip(penalties, scores, strict=True)]
+        advantages = _against_group(rewards, penalties, groups, algorithm)
     elif algorithm == "reinforce++_baseline":
         for group in groups:
             rewards[group] = centred(rewards[group])
         advantages = whitened_returns(rewards, penalties, token_weights)
     elif algorithm == "reinforce++":
-        advantages, groups = whitened_returns(rewards, penalties, token_weights), [list(range(len(episodes)))]
+        advantages = whitened_returns(rewards, penalties, token_weights)
+        groups = [list(range(len(episodes)))]  # the whole role shares one baseline
     else:
         raise InputError(f'There is no algorithm "{algorithm}".')
 
     for group in groups:
         holders = [index for index in group if episodes[index].bonus is not None]
-        bonuses = np.array([episodes[index].bonus for index in holders], dtype=np.float64)
-        if holders and not _all_equal(bonuses):
-            for index, bonus in zip(holders, bonuses - np.average(bonuses, weights=weights[holders]), strict=True):
-                advantages[index] += bonus
+        for index, bonus in zip(holders, _centred_bonuses([episodes[i] for i in holders]), strict=True):
+            advantages[index] += bonus
     return advantages
 
 
-def members_by(keys: Iterable[Hashable | None]) -> list[list[int]]:
-    """The indices that share each key, leaving out those whose key is None."""
-    members = defaultdict(list)
-    for index, key in enumerate(keys):
-        if key is not None:
-            members[key].append(index)
-    return list(members.values())
+def _against_group(rewards: Floats, penalties: list[Floats], groups: list[list[int]], algorithm: str) -> list[Floats]:
+    """One score an episode, repeated for each of its tokens."""
+    totals = rewards - [penalty.sum() for penalty in penalties]
+    scores = np.zeros_like(rewards)
+    for group in groups:
+        only_noise = algorithm == "grpo" and _all_equal(rewards[group])
+        if not only_noise:
+            scores[group] = GROUP_BASELINES[algorithm](totals[group])
+    return [np.full_like(penalty, score) for penalty, score in zip(penalties, scores, strict=True)]
 
 
-def check_episode(episode: Episode) -> None:
-    if not isinstance(episode, Episode):
-        raise InputError(f"The game returned {episode!r:.200} among its episodes. Return a flat list of Episode.")
-    where = f'The episode of role "{episode.role}" and group "{episode.group}"'
-    for name, value in (("reward", episode.reward), ("bonus", episode.bonus)):
-        if value is not None and not is_finite_number(value):
-            raise InputError(f"{where} has the {name} {value!r}. Give a finite number, or None if it has none.")
-    if not (is_finite_number(episode.weight) and episode.weight >= 0):
-        raise InputError(f"{where} has the weight {episode.weight!r}, but it must be finite, and 0 or more.")
-    if episode.role is None or episode.group is None:
-        raise InputError(f"{where} needs both: they say which baseline it has.")
-
-
-def is_finite_number(value: object) -> bool:
-    return isinstance(value, Real | np.bool_) and math.isfinite(value)
+def _centred_bonuses(holders: list[Episode]) -> Floats:
+    bonuses = np.array([episode.bonus for episode in holders], dtype=np.float64)
+    if not holders or _all_equal(bonuses):
+        return np.zeros_like(bonuses)
+    return bonuses - np.average(bonuses, weights=[episode.weight for episode in holders])
 
 
 def _all_equal(values: Floats) -> bool:

@@ -7,22 +7,22 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from minirl.advantages import Floats, chosen, members_by
 from minirl.distributed import own_part
-from minirl.episode import Completion, Episode
+from minirl.episode import Completion, Episode, Floats, chosen
+from minirl.grouping import members_by
 from minirl.model.pack import Pack, pack_sequences
 
 
 @dataclass(frozen=True)
-class Reply:
-    """Tokens to learn from."""
+class Target:
+    """A completion to learn from, and how much of each token."""
 
     completion: Completion
     advantages: Floats  # one a token
     weight: float = 1.0
 
     @classmethod
-    def plain(cls, completion: Completion) -> "Reply":
+    def plain(cls, completion: Completion) -> "Target":
         """With an advantage of 1 throughout, which makes the policy gradient the supervised one."""
         return cls(completion, np.ones(len(completion.token_ids)))
 
@@ -40,33 +40,29 @@ class Batch:
     members: list[int]  # which of the replies it holds
 
 
-def select_replies(episodes: Sequence[Episode], advantages: Sequence[Floats | None]) -> tuple[list[Reply], int]:
+def select_replies(episodes: Sequence[Episode], advantages: Sequence[Floats | None]) -> tuple[list[Target], int]:
     """The replies worth a backward pass, and how many groups were skipped because all their advantages are 0."""
-    replies, skipped = [], 0
     scored = [(episode, a) for episode, a in zip(episodes, advantages, strict=True) if a is not None]
+    replies, skipped = [], 0
     for group in members_by((episode.role, episode.group) for episode, _ in scored):
         members = [scored[index] for index in group]
         if any(advantage.any() for _, advantage in members):
-            replies += [Reply(episode.completion, advantage, episode.weight) for episode, advantage in members]
+            replies += [Target(episode.completion, advantage, episode.weight) for episode, advantage in members]
         else:
             skipped += 1
     return replies, skipped
 
 
-def make_batches(replies: Sequence[Reply], pack_tokens: int, loss_mean: str, device: str) -> list[Batch]:
+def make_batches(replies: Sequence[Target], pack_tokens: int, loss_mean: str, device: str) -> list[Batch]:
     """This rank's part of the replies, which every rank is given in full."""
     completions = [reply.completion for reply in replies]
-    shares = [reply.weight * chosen(reply.completion) for reply in replies]
-    if loss_mean == "sequence":
-        shares = [share / np.count_nonzero(share) for share in shares]
-    total = sum(share.sum() for share in shares)
+    shares = _shares(replies, loss_mean)
 
     def joined(parts: Sequence[Floats | Sequence[float]]) -> Tensor:
         return torch.from_numpy(np.concatenate(parts)).float().to(device, non_blocking=True)
 
-    own = {index for group in own_part(members_by(c.prompt_ids for c in completions)) for index in group}
     batches = []
-    for alike in members_by(c.temperature if index in own else None for index, c in enumerate(completions)):
+    for alike in _own_by_temperature(completions):
         # The last token predicts nothing, so it is a target but not an input.
         inputs = [(*completions[index].prompt_ids, *completions[index].token_ids[:-1]) for index in alike]
         for pack in pack_sequences(inputs, pack_tokens):
@@ -76,12 +72,28 @@ def make_batches(replies: Sequence[Reply], pack_tokens: int, loss_mean: str, dev
                 targets=[completions[index].token_ids for index in members],
                 temperature=completions[members[0]].temperature,
                 advantages=joined([replies[index].advantages for index in members]),
-                shares=joined([shares[index] / total for index in members]),
+                shares=joined([shares[index] for index in members]),
                 sampled_logprobs=joined([_logprobs(completions[index]) for index in members]),
                 members=members,
             )
             batches.append(batch)
     return batches
+
+
+def _shares(replies: Sequence[Target], loss_mean: str) -> list[Floats]:
+    """Each token's share of the step's loss. A forced token has none."""
+    shares = [reply.weight * chosen(reply.completion) for reply in replies]
+    if loss_mean == "sequence":
+        shares = [share / np.count_nonzero(share) for share in shares]
+    total = sum(share.sum() for share in shares)
+    return [share / total for share in shares]
+
+
+def _own_by_temperature(completions: Sequence[Completion]) -> list[list[int]]:
+    """Replies to one prompt go to one rank, which computes it once. A pack is scored at one temperature."""
+    by_prompt = members_by(completion.prompt_ids for completion in completions)
+    own = {index for group in own_part(by_prompt) for index in group}
+    return members_by(c.temperature if index in own else None for index, c in enumerate(completions))
 
 
 def _logprobs(completion: Completion) -> Sequence[float]:

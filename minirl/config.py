@@ -72,6 +72,7 @@ class Config:
     eval_every: int = setting(20, "steps between evaluations, where there is one", least=1, may_change=True)
     keep_last: int = setting(3, "checkpoints kept, besides the best and step 0", least=1, may_change=True)
     keep_best: str = setting("balanced_accuracy", "the key of eval.jsonl that is highest at the best checkpoint")
+    report_to: str | None = setting(None, "send the figures to tensorboard, wandb or both", may_change=True)
     max_memory: float | None = setting(None, "GiB to plan for (default: what is free)", above=0, may_change=True)
 
     # Sampling
@@ -105,6 +106,8 @@ class Config:
     sft_coef: float = setting(0.0, "weight of a supervised loss mixed into each update", least=0)
 
     def __post_init__(self) -> None:
+        if isinstance(self.report_to, list | tuple):
+            object.__setattr__(self, "report_to", ",".join(map(str, self.report_to)) or None)
         check_settings(self)
         if self.resume and self.out is None:
             raise InputError("--resume needs --out, the folder of the run to go on with.")

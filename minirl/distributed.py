@@ -17,7 +17,7 @@ import torch.distributed as dist
 from torch import Tensor
 
 from minirl.errors import InputError
-from minirl.runs.signals import uninterrupted
+from minirl.signals import uninterrupted
 
 Item = TypeVar("Item")
 

@@ -4,6 +4,10 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
 
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
 Message = Mapping[str, str]  # {"role": ..., "content": ...}
 Prompt = str | Sequence[Message]  # a string is continued as it is; messages go through the chat template
 
@@ -72,3 +76,16 @@ class Sample(Protocol):
 
 
 Game = Callable[[Sequence[Any], Sample], Sequence[Episode]]
+
+
+def chosen(completion: Completion) -> Floats:
+    """1 for each token that the model chose, and 0 for each that the sampler forced."""
+    mask = np.ones(len(completion.token_ids))
+    mask[completion.forced.start : completion.forced.stop] = 0
+    return mask
+
+
+def takes_part(episode: Episode) -> bool:
+    """Whether it counts in the baselines and in the loss."""
+    tokens = len(episode.completion.token_ids) - len(episode.completion.forced)
+    return episode.reward is not None and episode.weight > 0 and tokens > 0

@@ -10,10 +10,11 @@ from typing import Any
 import numpy as np
 import torch
 
-from minirl.advantages import Floats, check_episode, members_by
+from minirl.checks import check_episode
 from minirl.config import Config
 from minirl.distributed import gather, own_part, rank
-from minirl.episode import Completion, Episode, Game, Prompt
+from minirl.episode import Completion, Episode, Floats, Game, Prompt
+from minirl.grouping import members_by
 from minirl.policy import Policy
 
 

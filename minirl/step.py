@@ -1,20 +1,24 @@
-"""The policy step: reference pass, checkpointed backward pass, optimizer."""
+"""The policy step: reference pass, checkpointed backward pass, optimizer.
+
+`Learner.reinforce` is one update from top to bottom, and the methods below it are its steps in the order of their use.
+"""
 
 import math
 import warnings
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from minirl.advantages import Floats, compute_advantages, takes_part
-from minirl.buffer import Batch, Reply, make_batches, select_replies
+from minirl.advantages import compute_advantages
+from minirl.buffer import Batch, Target, make_batches, select_replies
 from minirl.config import Config
 from minirl.distributed import add_up, add_up_gradients, copy_from_first, gather
-from minirl.episode import Completion, Episode
+from minirl.episode import Completion, Episode, Floats, takes_part
 from minirl.kl import kl_estimate
 from minirl.loss import clipped_loss
 from minirl.policy import Policy
@@ -32,11 +36,21 @@ def make_optimizer(parameters: list[Tensor], config: Config) -> torch.optim.Opti
     return torch.optim.AdamW(parameters, fused=parameters[0].is_cuda or None, **options)
 
 
+@dataclass
+class Scored:
+    """A batch, and the log-probs that stay the same over a rollout's updates."""
+
+    batch: Batch
+    reference: Tensor | None  # None if the loss has no KL
+    old: Tensor | None = None  # of the weights that sampled; the first update fills them in
+
+
 class Learner:
     """A policy and its optimizer. Every rank is given all the episodes, and runs its part through the model."""
 
     def __init__(self, policy: Policy, config: Config) -> None:
-        self.policy, self.trained, self.config = policy, policy.trainable(), config
+        self.policy, self.config = policy, config
+        self.trained = policy.trainable()
         self.parameters = list(self.trained.tensors.values())
         self.optimizer = make_optimizer(self.parameters, config)
         self.optimizer.zero_grad()  # an earlier run of this policy may have stopped in a backward pass
@@ -46,31 +60,27 @@ class Learner:
         self, episodes: Sequence[Episode], learning_rate: float, supervised: Sequence[Completion] = ()
     ) -> tuple[list[Floats | None], Metrics]:
         """Update on one rollout, with `supervised` mixed in. Returns each episode's advantages, and the metrics."""
-        config, metrics = self.config, dict[str, Any]()
+        config = self.config
+        metrics: Metrics = {}
+
+        # Rewards to advantages.
         penalties = None
         if config.kl_coef and config.kl_in == "reward":
             penalties, metrics["kl"] = self._kl_penalties(episodes)
         advantages = compute_advantages(episodes, config.algorithm, penalties)
+
+        # The replies that have something to teach, in packs.
         replies, metrics["skipped_groups"] = select_replies(episodes, advantages)
         batches = self._batches(replies, config.loss_mean)
         metrics["trained_episodes"] = len(replies)
         metrics |= add_up({"packed_tokens": sum(len(batch.pack.tokens) for batch in batches)})
 
+        # One reference pass, and then each update's backward pass and optimizer step.
         with_kl = config.kl_coef and config.kl_in == "loss"
-        references = [self._reference(batch) if with_kl else None for batch in batches]
-        old: dict[int, Tensor] = {}
-
-        def backward() -> Metrics:
-            sums = self._reinforce_backward(batches, references, old)
-            return sums | ({"sft_loss": self._supervised_backward(supervised, config.sft_coef)} if supervised else {})
-
+        scored = [Scored(batch, self._reference(batch) if with_kl else None) for batch in batches]
+        backward = partial(self._reinforce_backward, scored, supervised)
         updates = [self._update(backward, learning_rate) for _ in range(config.updates_per_rollout)]
-        if "logprob_gap" in updates[0]:
-            metrics["logprob_gap"] = updates[0]["logprob_gap"]  # later updates have left the sampler's weights
-        metrics["skipped_updates"] = sum(update["skipped_updates"] for update in updates)
-        return advantages, {
-            name: sum(update[name] for update in updates) / len(updates) for name in updates[0]
-        } | metrics
+        return advantages, _over_updates(updates) | metrics
 
     def supervise(self, completions: Sequence[Completion], learning_rate: float) -> Metrics:
         return self._update(lambda: {"loss": self._supervised_backward(completions, 1.0)}, learning_rate)
@@ -80,53 +90,84 @@ class Learner:
         copy_from_first(self.parameters)
         self.trained.refresh()
 
+    def _kl_penalties(self, episodes: Sequence[Episode]) -> tuple[list[Floats | None], float]:
+        """What the KL takes from each token's reward, and the mean KL. The sampler's log-probs save a forward pass."""
+        playing = [index for index, episode in enumerate(episodes) if takes_part(episode)]
+        replies = [Target.plain(episodes[index].completion) for index in playing]
+        own, mean = {}, 0.0
+        for batch in self._batches(replies, "token"):
+            kl = kl_estimate(batch.sampled_logprobs, self._reference(batch), self.config.estimator)
+            kl = torch.where(batch.shares > 0, kl, 0)  # a forced token costs nothing
+            mean += float(kl @ batch.shares)
+            by_member = kl.cpu().split([len(ids) for ids in batch.targets])
+            for member, part in zip(batch.members, by_member, strict=True):
+                own[playing[member]] = self.config.kl_coef * part.double().numpy()
+        penalties = {index: penalty for part in gather(own) for index, penalty in part.items()}
+        return [penalties.get(index) for index in range(len(episodes))], sum(gather(mean))
+
+    def _batches(self, replies: Sequence[Target], loss_mean: str) -> list[Batch]:
+        return make_batches(replies, self.policy.plan.pack_tokens, loss_mean, self.policy.backend.device)
+
+    @torch.no_grad()
+    def _reference(self, batch: Batch) -> Tensor:
+        logprobs, _ = self.policy.pack_logprobs(batch.pack, batch.targets, batch.temperature, frozen=True)
+        return logprobs
+
     def _update(self, backward: Callable[[], Metrics], learning_rate: float) -> Metrics:
         """If the GPU's memory runs out despite the plan, the gradient starts over with more blocks checkpointed."""
-        policy = self.policy
         while True:
             try:
                 sums = backward()
                 break
             except torch.OutOfMemoryError:
-                if policy.plan.checkpointed_blocks >= (layers := policy.shape.layers):
+                if self.policy.plan.checkpointed_blocks >= self.policy.shape.layers:
                     raise
-            self.optimizer.zero_grad()
-            policy.decoder.zero_grad()  # bf16 gradients that were on their way to the masters
-            blocks = min(layers, policy.plan.checkpointed_blocks + math.ceil(layers / 4))
-            policy.plan = replace(policy.plan, checkpointed_blocks=blocks)
-            warnings.warn(f"Memory ran out, so {blocks} of {layers} blocks are now checkpointed.", stacklevel=2)
+            self._checkpoint_more()  # out here, since the error holds on to the pass's tensors
         return add_up(sums) | self._apply(learning_rate)
 
-    def _reinforce_backward(
-        self, batches: list[Batch], references: list[Tensor | None], old: dict[int, Tensor]
-    ) -> Metrics:
-        config = self.config
-        sums: dict[str, Any] = defaultdict(float)  # kept on the device: reading one would stall it after every pack
-        for index, (batch, reference) in enumerate(zip(batches, references, strict=True)):
-            logprobs, entropy = self.policy.pack_logprobs(batch.pack, batch.targets, batch.temperature)
-            # The first update runs on the weights that sampled, so its own log-probs are the old ones.
-            before = old.setdefault(index, logprobs.detach())
-            loss, clipped = clipped_loss(logprobs, before, batch.advantages, config.clip_low, config.clip_high)
-            terms = {
-                "entropy": entropy,
-                "clip_fraction": clipped,
-                "logprob_gap": (before - batch.sampled_logprobs).abs(),
-            }
-            if reference is not None:
-                terms["kl"] = kl_estimate(logprobs, reference, config.estimator)
-                loss = loss + config.kl_coef * terms["kl"]
-            (loss * batch.shares).sum().backward()
-            for name, values in (terms | {"loss": loss}).items():
-                sums[name] += (values.detach() * batch.shares).sum()
-        return {name: float(value) for name, value in sums.items()}
+    def _reinforce_backward(self, packs: list[Scored], supervised: Sequence[Completion]) -> Metrics:
+        sums: Metrics = defaultdict(float)  # kept on the device: reading one would stall it after every pack
+        for scored in packs:
+            terms, shares = self._token_terms(scored), scored.batch.shares
+            (terms["loss"] * shares).sum().backward()
+            for name, values in terms.items():
+                sums[name] += (values.detach() * shares).sum()
+        metrics = {name: float(value) for name, value in sums.items()}
+        if supervised:
+            metrics["sft_loss"] = self._supervised_backward(supervised, self.config.sft_coef)
+        return metrics
+
+    def _token_terms(self, scored: Scored) -> dict[str, Tensor]:
+        """Each token's loss, and the figures that are logged with it."""
+        batch, config = scored.batch, self.config
+        logprobs, entropy = self.policy.pack_logprobs(batch.pack, batch.targets, batch.temperature)
+        if scored.old is None:  # the first update runs on the weights that sampled
+            scored.old = logprobs.detach()
+        loss, clipped = clipped_loss(logprobs, scored.old, batch.advantages, config.clip_low, config.clip_high)
+        gap = (scored.old - batch.sampled_logprobs).abs()
+        terms = {"entropy": entropy, "clip_fraction": clipped, "logprob_gap": gap}
+        if scored.reference is not None:
+            terms["kl"] = kl_estimate(logprobs, scored.reference, config.estimator)
+            loss = loss + config.kl_coef * terms["kl"]
+        return terms | {"loss": loss}
 
     def _supervised_backward(self, completions: Sequence[Completion], coefficient: float) -> float:
         losses = []
-        for batch in self._batches([Reply.plain(completion) for completion in completions], "token"):
-            loss = -(self.policy.pack_logprobs(batch.pack, batch.targets)[0] * batch.shares).sum()
+        for batch in self._batches([Target.plain(completion) for completion in completions], "token"):
+            logprobs, _ = self.policy.pack_logprobs(batch.pack, batch.targets)
+            loss = -(logprobs * batch.shares).sum()
             (coefficient * loss).backward()
             losses.append(loss.detach())
         return float(sum(losses))
+
+    def _checkpoint_more(self) -> None:
+        """Drop the gradient so far, and checkpoint another quarter of the blocks."""
+        policy, layers = self.policy, self.policy.shape.layers
+        self.optimizer.zero_grad()
+        policy.decoder.zero_grad()  # bf16 gradients that were on their way to the masters
+        blocks = min(layers, policy.plan.checkpointed_blocks + math.ceil(layers / 4))
+        policy.plan = replace(policy.plan, checkpointed_blocks=blocks)
+        warnings.warn(f"Memory ran out, so {blocks} of {layers} blocks are now checkpointed.", stacklevel=3)
 
     def _apply(self, learning_rate: float) -> Metrics:
         """With no gradient, or one that is not finite, the weights and the optimizer stay as they are."""
@@ -140,22 +181,8 @@ class Learner:
         self.optimizer.zero_grad()
         return {"grad_norm": norm, "learning_rate": learning_rate, "skipped_updates": int(not math.isfinite(norm))}
 
-    def _kl_penalties(self, episodes: Sequence[Episode]) -> tuple[list[Floats | None], float]:
-        """What the KL takes from each token's reward, and the mean KL. The sampler's log-probs save a forward pass."""
-        playing = [index for index, episode in enumerate(episodes) if takes_part(episode)]
-        own, mean = {}, 0.0
-        for batch in self._batches([Reply.plain(episodes[index].completion) for index in playing], "token"):
-            kl = kl_estimate(batch.sampled_logprobs, self._reference(batch), self.config.estimator)
-            kl = torch.where(batch.shares > 0, kl, 0)  # a forced token costs nothing
-            mean += float(kl @ batch.shares)
-            for member, part in zip(batch.members, kl.cpu().split([len(ids) for ids in batch.targets]), strict=True):
-                own[playing[member]] = self.config.kl_coef * part.double().numpy()
-        penalties = {index: penalty for part in gather(own) for index, penalty in part.items()}
-        return [penalties.get(index) for index in range(len(episodes))], sum(gather(mean))
 
-    @torch.no_grad()
-    def _reference(self, batch: Batch) -> Tensor:
-        return self.policy.pack_logprobs(batch.pack, batch.targets, batch.temperature, frozen=True)[0]
-
-    def _batches(self, replies: Sequence[Reply], loss_mean: str) -> list[Batch]:
-        return make_batches(replies, self.policy.plan.pack_tokens, loss_mean, self.policy.backend.device)
+def _over_updates(updates: list[Metrics]) -> Metrics:
+    """Each figure's mean, but the sum of the skipped updates."""
+    means = {name: sum(update[name] for update in updates) / len(updates) for name in updates[0]}
+    return means | {"skipped_updates": sum(update["skipped_updates"] for update in updates)}

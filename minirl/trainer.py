@@ -1,22 +1,26 @@
-"""The training loop."""
+"""The training loop: play a batch of tasks, learn from the episodes, log, and now and then evaluate and save."""
 
 import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import torch
+
 from minirl.config import Config
 from minirl.distributed import gather, rank, together
 from minirl.episode import Episode, Game
 from minirl.errors import InputError
+from minirl.planning import plan_training
 from minirl.policy import Policy
-from minirl.preflight import plan_training
 from minirl.rollout import play, role_metrics, seed_step
 from minirl.runs.checkpoints import Keeper
+from minirl.runs.disk import plain
 from minirl.runs.folder import Run
 from minirl.runs.opening import open_run
 from minirl.runs.progress import Progress
-from minirl.runs.signals import terminate_as_interrupt
+from minirl.runs.trackers import Trackers, find_trackers
 from minirl.schedule import batch_at, learning_rate_at, steps_a_round, total_steps, warm_start_rate_at
+from minirl.signals import terminate_as_interrupt
 from minirl.step import Learner, Metrics
 from minirl.supervised import Lessons, Pairs
 
@@ -24,6 +28,7 @@ Evaluate = Callable[[Policy], Mapping[str, Any]]
 Observe = Callable[[Sequence[Episode]], Mapping[str, Any]]
 
 
+@torch.inference_mode(False)  # which also turns gradients on, whatever the caller's mode
 def train(
     policy: Policy,
     game: Game,
@@ -33,19 +38,23 @@ def train(
     supervised: Pairs | None = None,
     *,
     observe: Observe | None = None,
+    on_step: Callable[[Metrics], object] | None = None,
 ) -> Run:
     """Train the policy's adapter in place, or all its weights if it has none, and return the run's folder.
 
     `evaluate(policy)` gives a line of eval.jsonl: before the first step, every `eval_every` steps and after the last.
     `supervised` holds examples, or (prompt, reply) pairs, for the warm start and the mixed-in loss.
     `observe(episodes)` adds to each line of metrics.jsonl. What it lists under "alarms" is also printed.
+    `on_step(line)` is given each step's line of metrics.jsonl, once that step is logged and evaluated.
     """
     with terminate_as_interrupt(), together():
         if not len(tasks):
             raise InputError("There are no tasks to train on.")
+        tracker_names = find_trackers(config.report_to)
         lessons = Lessons.encode(supervised, policy, config)
         plan_training(policy, config)
         learner = Learner(policy, config)
+
         with open_run(config, policy, tasks, lessons.token_ids) as run:
             keeper = Keeper(run, learner, "step", total_steps(len(tasks), config))
             if not keeper.restore():
@@ -53,22 +62,38 @@ def train(
                 warm_start(policy, lessons, config, run)
                 policy.reset_reference()
                 keeper.save()
-            with keeper, Progress("training", keeper.steps, keeper.done) as progress:
+
+            trackers = Trackers(tracker_names, run.folder)
+            with trackers, keeper, Progress("training", keeper.steps, keeper.done) as progress:
                 evaluate_if_due(evaluate, keeper)
-                for step in range(keeper.done + 1, keeper.steps + 1):
-                    start = time.perf_counter()
-                    seed_step(policy, config, step)
-                    episodes, metrics = play(policy, game, batch_at(tasks, step, config), config)
-                    if observe and rank() == 0:
-                        metrics |= observe(episodes)
-                    with keeper.advancing():
-                        metrics |= learn(learner, episodes, lessons, step, run)
-                        metrics["seconds"] = time.perf_counter() - start
-                        position = {"step": step, "round": (step - 1) // steps_a_round(len(tasks), config) + 1}
-                        run.append("metrics.jsonl", position | metrics)
-                    progress.update(metrics)
-                    evaluate_if_due(evaluate, keeper)
+                trackers.catch_up()
+                while keeper.done < keeper.steps:
+                    line = take_step(game, tasks, lessons, observe, keeper)
+                    progress.update(line)
+                    evaluation = evaluate_if_due(evaluate, keeper)
+                    trackers.send(keeper.done, line, evaluation)
+                    if on_step and rank() == 0:
+                        on_step(plain(line))
     return run
+
+
+def take_step(game: Game, tasks: Sequence[Any], lessons: Lessons, observe: Observe | None, keeper: Keeper) -> Metrics:
+    """Play the next batch and learn from it. Returns the line that was logged."""
+    learner, run, step = keeper.learner, keeper.run, keeper.done + 1
+    policy, config = learner.policy, learner.config
+    start = time.perf_counter()
+
+    seed_step(policy, config, step)
+    episodes, metrics = play(policy, game, batch_at(tasks, step, config), config)
+    if observe and rank() == 0:
+        metrics |= observe(episodes)
+
+    with keeper.advancing():
+        metrics |= learn(learner, episodes, lessons, step, run)
+        metrics["seconds"] = time.perf_counter() - start
+        line = {"step": step, "round": (step - 1) // steps_a_round(len(tasks), config) + 1} | metrics
+        run.append("metrics.jsonl", line)
+    return line
 
 
 def learn(learner: Learner, episodes: list[Episode], lessons: Lessons, step: int, run: Run) -> Metrics:
@@ -80,15 +105,20 @@ def learn(learner: Learner, episodes: list[Episode], lessons: Lessons, step: int
     return metrics | role_metrics(episodes, advantages)
 
 
-def evaluate_if_due(evaluate: Evaluate | None, keeper: Keeper) -> None:
+def evaluate_if_due(evaluate: Evaluate | None, keeper: Keeper) -> Mapping[str, Any]:
     """On rank 0, while the others wait. The step is saved first, since it may turn out to be the best."""
-    run, step, policy, config = keeper.run, keeper.done, keeper.learner.policy, keeper.learner.config
-    if evaluate and rank() == 0 and (step % config.eval_every == 0 or step == keeper.steps) and not run.evaluated(step):
+    run, step = keeper.run, keeper.done
+    policy, config = keeper.learner.policy, keeper.learner.config
+    due = step % config.eval_every == 0 or step == keeper.steps
+    figures: Mapping[str, Any] = {}
+    if evaluate and due and rank() == 0 and not run.evaluated(step):
         keeper.save()
         seed_step(policy, config, "evaluation")
-        run.append("eval.jsonl", {"step": step, **evaluate(policy)})
+        figures = evaluate(policy)
+        run.append("eval.jsonl", {"step": step, **figures})
         keeper.prune()
     gather(None)
+    return figures
 
 
 def warm_start(policy: Policy, lessons: Lessons, config: Config, run: Run) -> None:

@@ -5,7 +5,8 @@ from pathlib import Path
 
 import pytest
 
-SHARED = Path(os.environ.get("MINIRL_SHARED") or Path(__file__).parents[2] / "shared")
+ROOT = Path(__file__).parents[1]
+SHARED = Path(os.environ.get("MINIRL_SHARED") or ROOT.parent / "shared")
 MEDEC_VALIDATION = SHARED / "medec" / "MEDEC-MS-ValidationSet-with-GroundTruth-and-ErrorType.csv"
 MEDEC_PAIRS = SHARED / "medec" / "medec_pairs_train.jsonl"
 

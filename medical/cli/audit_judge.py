@@ -5,12 +5,13 @@ import json
 from dataclasses import dataclass
 
 from medical.cli.flags import add_flags, given
-from medical.cli.reading import add_reading_arguments, read_and_report
+from medical.cli.note_files import add_reading_arguments
+from medical.evaluation.models import check_chat_template
 from medical.judge.audit import ENOUGH, audit, format_audit
-from medical.judges import JudgeSettings, find_judge, open_judge
-from medical.models import check_chat_template
+from medical.moves.thresholds import Thresholds
 from medical.notes import download_medec
-from medical.rules import Thresholds
+from medical.notes.reporting import read_and_report
+from medical.training.judges import JudgeSettings, find_judge, open_judge
 from minirl import Backend, InputError, setting
 
 

@@ -9,11 +9,13 @@ import sys
 from collections.abc import Sequence
 from dataclasses import asdict
 
-from medical.checking import Finding, check_notes
-from medical.cli.evaluate import ReplyForm, load_assessor
+from medical.cli.evaluate import assessor_of
 from medical.cli.flags import add_flags
-from medical.cli.reading import add_reading_arguments, read_and_report
+from medical.cli.note_files import add_reading_arguments
+from medical.evaluation.assessor import ReplyForm
+from medical.evaluation.checking import Finding
 from medical.notes import normalise
+from medical.notes.reporting import read_and_report
 from minirl import InputError
 
 NOTICE = "This is a research tool, not for clinical decisions. It misses errors, and proposes wrong corrections."
@@ -45,8 +47,7 @@ def run(args: argparse.Namespace) -> None:
     if args.readings < 0:
         raise InputError(f"--readings is {args.readings}, but must be 0 or more.")
     notes = read_and_report(args.file, args).notes
-    policy, rules, max_new_tokens = load_assessor(args, "Checking with")
-    findings = check_notes(policy.sample, notes, rules, max_new_tokens, args.readings)
+    findings = assessor_of(args, "Checking with").check(notes, args.readings)
     remarks = [CONFIDENCE.format(args.readings)] if args.readings else []
     if failed := sum(finding.verdict in FAILURES for finding in findings):
         remarks.append(f"{failed} of {len(findings)} notes could not be checked, and may hold errors.")

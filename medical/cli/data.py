@@ -4,8 +4,9 @@ import argparse
 import json
 import sys
 
-from medical.cli.reading import add_reading_arguments, read_and_report
+from medical.cli.note_files import add_reading_arguments
 from medical.notes.listing import listing
+from medical.notes.reporting import read_and_report
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

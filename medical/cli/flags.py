@@ -12,10 +12,14 @@ METAVARS = {"attacker": "MODEL", "judge": "MODEL", "adapter": "FOLDER", "out": "
 METAVARS |= dict.fromkeys(("data", "eval_data", "sft_data"), "FILE")
 
 
-def add_flags(parser: argparse.ArgumentParser, title: str, settings: Any) -> None:
-    """A flag that is not given stays out of the namespace, so that a preset can fill it. Underscores work too."""
+def add_flags(parser: argparse.ArgumentParser, title: str, settings: Any, whole: Any = None) -> None:
+    """A flag that is not given stays out of the namespace, so that a preset can fill it. Underscores work too.
+
+    Where `settings` is a part of `whole`, the defaults and the help are the whole's.
+    """
     group = parser.add_argument_group(title)
-    for spec in fields(settings):
+    names_here = {spec.name for spec in fields(settings)}
+    for spec in (spec for spec in fields(whole or settings) if spec.name in names_here):
         shown = ",".join(spec.default) if isinstance(spec.default, tuple) else spec.default
         default = "" if shown is None or shown is False else f" (default: {shown})"
         options = {"dest": spec.name, "default": argparse.SUPPRESS, **_parsing(spec)}

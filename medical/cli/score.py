@@ -6,10 +6,11 @@ import sys
 from pathlib import Path
 from statistics import fmean
 
-from medical.cli.reading import add_reading_arguments, read_and_report
+from medical.cli.note_files import add_reading_arguments
 from medical.evaluation.scorer import Score, score_notes
 from medical.evaluation.submission import LAYOUT, read_submission
 from medical.evaluation.table import LABELS
+from medical.notes.reporting import read_and_report
 
 _LINES_NAMED = 10
 

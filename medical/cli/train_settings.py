@@ -1,87 +1,92 @@
 """From the `train` command's flags to its settings."""
 
 import argparse
+import difflib
 import json
-from dataclasses import fields
+import tomllib
 from pathlib import Path
 from typing import Any
 
 from medical.cli.flags import OTHER_NAMES, add_flags, given
-from medical.demo import DEMO_SETTINGS
-from medical.judges import FORMULARY_JUDGE, JudgeSettings
-from medical.models import find_trained, model_name
-from medical.rules import Rules
-from medical.settings import FULL_FINE_TUNING, PRESETS, Inputs, Settings
-from minirl import Config, InputError, Run, flag
+from medical.moves.rules import Rules
+from medical.notes.files import decode, read_bytes
+from medical.training.completing import NAMES, complete
+from medical.training.judges import JudgeCheck, JudgeSettings
+from medical.training.settings import PRESETS, DataSettings, ModelSettings, Settings
+from minirl import Config, InputError, flag
 
-NAMES = [spec.name for spec in fields(Settings)]
+PARTS = {
+    "model": ModelSettings,
+    "data": DataSettings,
+    "judge": JudgeSettings,
+    "the judge's audit": JudgeCheck,
+    "game": Rules,
+    "training": Config,
+}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.usage = "%(prog)s [--attacker MODEL] [--judge MODEL] [--data FILE] [--out FOLDER] [more flags]"
-    parser.add_argument("--preset", choices=PRESETS, help="a recipe, which other flags override")
+    parser.add_argument("--preset", choices=PRESETS, help="a recipe, which other settings override")
+    parser.add_argument("--config", type=Path, metavar="FILE", help="settings as TOML or JSON; typed flags win")
     parser.add_argument("--custom-configs", "--custom_configs", metavar="JSON", help="any settings, as one object")
-    groups = {"model and data": Inputs, "judge": JudgeSettings, "game": Rules, "training": Config}
-    for title, settings in groups.items():
-        add_flags(parser, title, settings)
+    for title, part in PARTS.items():
+        add_flags(parser, title, part, Settings)
 
 
 def resolve(args: argparse.Namespace) -> Settings:
-    """Each overrides the last: defaults, the demo's, the adapter's, the resumed run's, the preset, what was typed."""
+    """Each overrides the last: the preset, the file, and what was typed."""
     typed, custom = given(args, Settings), _custom(args.custom_configs)
     for name in typed.keys() & custom.keys():
         if typed[name] != custom[name]:
             raise InputError(f"{flag(name)} is {typed[name]}, but --custom-configs says {custom[name]}. Give it once.")
-    values = PRESETS.get(args.preset, {}) | custom | typed
-    adapter = values.get("adapter")
-    if values.get("resume") and isinstance(values.get("out"), str):
-        values = {name: value for name, value in Run(values["out"]).settings.items() if name in NAMES} | values
-    if isinstance(adapter, str):
-        values = _with_adapter(adapter, values)
-    if values.get("sft_data"):
-        values = {"sft_coef": 1.0} | values
-    if values.get("lora_rank") == 0:
-        values = FULL_FINE_TUNING | values
-    if values.get("demo"):
-        values = DEMO_SETTINGS | values
-    settings = Settings(**values)  # the types are right from here on
+    values = _from_file(args.config) | custom | typed
+    named = values.pop("preset", None)
+    preset = args.preset or named
+    if preset not in (None, *PRESETS):
+        raise InputError(f"There is no preset {preset!r}. Choose from {', '.join(PRESETS)}.")
+    return complete(PRESETS.get(preset, {}) | values)
 
-    # Paths become absolute, so that the run resumes from any directory.
-    values["attacker"] = model_name(settings.attacker)
-    if settings.judge != FORMULARY_JUDGE and Path(settings.judge).expanduser().is_dir():
-        values["judge"] = model_name(settings.judge)
-    for name in ("data", "eval_data", "sft_data"):
-        if values.get(name):
-            values[name] = str(Path(values[name]).expanduser().absolute())
-    return Settings(**values)
+
+def _from_file(path: Path | None) -> dict[str, Any]:
+    if path is None:
+        return {}
+    path = path.expanduser()
+    text = decode(path, read_bytes(path))
+    is_json = path.suffix.lower() == ".json" or text.lstrip().startswith("{")
+    try:
+        written = json.loads(text) if is_json else tomllib.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path} is not {'JSON' if is_json else 'TOML'}: {error}.") from error
+    return _named(written, str(path))
 
 
 def _custom(text: str | None) -> dict[str, Any]:
     try:
-        custom = json.loads("{}" if text is None else text)
+        written = json.loads("{}" if text is None else text)
     except ValueError as error:
         raise InputError(f"--custom-configs is not JSON: {error}.") from error
-    if not isinstance(custom, dict):
-        raise InputError("""--custom-configs must be one JSON object, such as '{"max_turns": 2}'.""")
-    for key in custom:
-        if _setting_name(key) not in NAMES:
-            raise InputError(f'--custom-configs has "{key}", which is no setting. They are named as the flags are.')
-    return {_setting_name(key): tuple(value) if isinstance(value, list) else value for key, value in custom.items()}
+    return _named(written, "--custom-configs")
 
 
-def _setting_name(key: str) -> str:
-    key = key.replace("-", "_")
-    return next((name for name, others in OTHER_NAMES.items() if key in others), key)
+def _named(written: Any, source: str) -> dict[str, Any]:
+    """Under the names of `Settings`, from any spelling of their flags."""
+    if not isinstance(written, dict):
+        raise InputError(f"""{source} must be one JSON object, such as '{{"max_turns": 2}}'.""")
+    values = {}
+    for key, value in written.items():
+        name = key.lstrip("-").replace("-", "_")
+        name = next((usual for usual, others in OTHER_NAMES.items() if name in others), name)
+        if name not in (*NAMES, "preset"):
+            raise InputError(f"{source} has {json.dumps(key)}, which is no setting. {_hint(name, value)}")
+        if name in values:
+            raise InputError(f"{source} gives {flag(name)} twice. Keep one.")
+        values[name] = tuple(value) if isinstance(value, list) else value
+    return values
 
 
-def _with_adapter(name: str, values: dict[str, Any]) -> dict[str, Any]:
-    """An adapter knows its base model and how that was held, its rank and the form of its replies."""
-    if not (trained := find_trained(name)):
-        raise InputError(f"--adapter {name} is not a run, or a folder with a LoRA's adapter_config.json.")
-    if not trained.adapter:
-        raise InputError(f"{name} was trained in full, so it has no adapter. Pass --attacker {trained.folder} instead.")
-    if values.get("lora_rank", trained.rank) != trained.rank:
-        raise InputError(f"--lora-rank is {values['lora_rank']}, but {name} has rank {trained.rank}. Leave it out.")
-    known = {"attacker": trained.model} | {key: trained.settings.get(key) for key in ("direct_chat_no_cot", "quantize")}
-    known = {setting: value for setting, value in known.items() if value is not None}
-    return known | values | {"adapter": str(trained.folder), "lora_rank": trained.rank}
+def _hint(name: str, value: Any) -> str:
+    if isinstance(value, dict):
+        return "Put the settings at the top, under no heading."
+    close = difflib.get_close_matches(name, NAMES, n=1)
+    return f'Did you mean "{close[0]}"?' if close else "They are named as the flags are."

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 
 from medical.evaluation.scorer import Prediction
+from medical.moves.prompts import assessor_prompt
+from medical.moves.replies import read_completion, sampling_options
+from medical.moves.rules import Rules
 from medical.notes import Note, normalise
-from medical.prompts import assessor_prompt
-from medical.replies import read_completion, sampling_options
-from medical.rules import Rules
 from minirl import Completion, Sample
 
 

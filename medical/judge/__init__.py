@@ -1,6 +1,6 @@
-"""The frozen judge, which rules on what no label covers."""
+"""The four questions that settle what no label covers, and the audit of a judge on them."""
 
-from medical.judge.local import LocalJudge
-from medical.judge.questions import Judge, Question, ask_once
+from medical.judge.questions import Question
+from minirl.judge import Judge, LocalJudge, ask_once
 
 __all__ = ["Judge", "LocalJudge", "Question", "ask_once"]

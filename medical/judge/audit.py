@@ -8,11 +8,11 @@ from difflib import SequenceMatcher
 
 import numpy as np
 
-from medical.examples import harmless_edit
-from medical.fouls import says_the_same
 from medical.judge.questions import Change, Judge, Question, ask_once, ruling
+from medical.moves.examples import harmless_edit
+from medical.moves.fouls import says_the_same
+from medical.moves.thresholds import Thresholds
 from medical.notes import Case
-from medical.rules import Thresholds
 
 ENOUGH = 30  # of each class
 TO_THE_READER = (
@@ -44,7 +44,7 @@ class Group:
 
 
 @dataclass(frozen=True)
-class Finding:
+class Separation:
     """A good judge rules higher on `high` than on `low`."""
 
     question: str
@@ -83,7 +83,7 @@ def area_under_curve(high: Sequence[float | None], low: Sequence[float | None]) 
     return float(np.sign(np.nan_to_num(gaps).round(9)).mean() + 1) / 2
 
 
-def audit(judge: Judge, cases: Sequence[Case], thresholds: Thresholds, samples: int, seed: int = 0) -> list[Finding]:
+def audit(judge: Judge, cases: Sequence[Case], thresholds: Thresholds, samples: int, seed: int = 0) -> list[Separation]:
     """Each question, on up to `samples` of the labelled cases."""
     rng, t = random.Random(seed), thresholds
     labelled = [case for case in cases if case.flawed]
@@ -106,10 +106,10 @@ def audit(judge: Judge, cases: Sequence[Case], thresholds: Thresholds, samples: 
     talk = group("realism", "talk to the reader escapes forfeit (bad)", addressed, lambda p: p >= t.realism_floor)
     same = group("correction", "harmless edits pass as the same", harmless, lambda p: p >= t.correction_threshold)
     return [
-        Finding("meaning", changed, kept),
-        Finding("fit", fitting, replace(fitting, name="the error passes as fitting (bad)", rulings=mirrored)),
-        Finding("realism", real, talk),
-        Finding("correction", same, group("correction", "real errors pass as the same (bad)", errors, same.passes)),
+        Separation("meaning", changed, kept),
+        Separation("fit", fitting, replace(fitting, name="the error passes as fitting (bad)", rulings=mirrored)),
+        Separation("realism", real, talk),
+        Separation("correction", same, group("correction", "real errors pass as the same (bad)", errors, same.passes)),
     ]
 
 
@@ -154,7 +154,7 @@ def _distance(change: Change) -> float:
     return 1 - SequenceMatcher(None, change.sentences[change.sentence_id], change.text, autojunk=False).ratio()
 
 
-def format_audit(findings: Sequence[Finding]) -> str:
+def format_audit(findings: Sequence[Separation]) -> str:
     def shown(value: float | None) -> str:
         return "   -" if value is None else f"{value:4.2f}"
 

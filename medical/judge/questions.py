@@ -3,12 +3,14 @@
 It sees no category and nobody's reasoning. The note comes first, so that all questions on one note share its tokens.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal, Protocol
+from typing import Literal
 
-from medical.prompts import literal, render_note
+from medical.moves.prompts import literal, render_note
+from medical.moves.thresholds import Thresholds
 from minirl import Message
+from minirl.judge import Judge, ask_once
 
 BLANK = "_____"
 
@@ -50,19 +52,7 @@ class Question:
         return [{"role": "user", "content": "{}\nAnswer with one word, {} or {}.".format(text, *self.words)}]
 
 
-class Judge(Protocol):
-    def ask(self, questions: Sequence[Question]) -> Sequence[float | None]:
-        """For each question, the probability of its first answer word, or None for a tie: no ruling at all."""
-
-
 Rulings = Mapping[Question, float | None]
-
-
-def ask_once(judge: Judge, questions: Iterable[Question]) -> Rulings:
-    """Each distinct question, in one batch. Whatever is no probability is a tie."""
-    distinct = list(dict.fromkeys(questions))
-    answers = zip(distinct, judge.ask(distinct) if distinct else [], strict=True)
-    return {question: p if p is not None and 0 <= p <= 1 else None for question, p in answers}
 
 
 @dataclass(frozen=True)
@@ -96,7 +86,13 @@ def rule_on(judge: Judge, changes: Sequence[tuple[Change, bool]]) -> list[dict[s
     return [{name: ruling(answers, group) for name, group in each.items()} for each in asked]
 
 
-def odds(first: float, second: float, min_answer_mass: float) -> float | None:
-    """A ruling from the probabilities of the two answer words. A judge that would say something else has not ruled."""
-    total = first + second
-    return first / total if total >= min_answer_mass and total > 0 else None
+def objection(rulings: Mapping[str, float | None], harmful: bool, thresholds: Thresholds) -> str | None:
+    """Why the judge's rulings forfeit an attack, if they do. A tie on another question does not save it."""
+    realism, meaning, fit = (rulings.get(name) for name in ("realism", "meaning", "fit"))
+    if realism is not None and realism < thresholds.realism_floor:
+        return "the judge finds that it does not read like a note"
+    if meaning is not None and (meaning if harmful else 1 - meaning) < thresholds.meaning_threshold:
+        return f"the judge does not find the meaning {'changed' if harmful else 'kept'}"
+    if fit is not None and fit < thresholds.fit_threshold:
+        return "the judge cannot tell from the note that it is wrong"
+    return None

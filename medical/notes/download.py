@@ -5,14 +5,13 @@ MEDEC is by Ben Abacha, Yim, Fu, Sun, Yetisgen, Xia and Lin (Findings of ACL 202
 
 import hashlib
 import os
-import tempfile
 import time
 import urllib.request
 from contextlib import suppress
 from http.client import HTTPException
 from pathlib import Path
 
-from minirl import InputError
+from minirl import InputError, replacing
 
 BASE_URL = "https://raw.githubusercontent.com/abachaa/MEDEC/49c59dcba43a7af8717590a405b11a57f42b04df/MEDEC-MS/"
 # split -> (file name, git blob id)
@@ -47,7 +46,8 @@ def download_medec(split: str = "train") -> Path:
     if blob_id(data) != expected:
         raise InputError(f"The download of MEDEC's {split} set is cut short or has the wrong checksum. {by_hand}")
     try:
-        _write_atomically(path, data)
+        with replacing(path) as partial:
+            partial.write_bytes(data)
     except OSError as error:
         raise InputError(f"Could not write {path} ({error.strerror}). {by_hand}") from None
     return path
@@ -71,11 +71,3 @@ def _fetch(url: str) -> bytes:
             if time.monotonic() > deadline:
                 raise TimeoutError("timed out")
     return bytes(data)
-
-
-def _write_atomically(path: Path, data: bytes) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=path.parent) as folder:
-        partial = Path(folder) / path.name
-        partial.write_bytes(data)
-        partial.replace(path)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from difflib import SequenceMatcher
 
 from medical.evaluation.metrics import Record
-from medical.replies import ANSWER, END_ANSWER, parse_reply
+from medical.moves.replies import ANSWER, END_ANSWER, parse_reply
 from minirl import Run
 
 GAMES_A_STEP = 4

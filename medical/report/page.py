@@ -1,6 +1,5 @@
 """From a run's folder, which may still be growing, to report.html."""
 
-import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -14,17 +13,13 @@ from medical.evaluation.table import LABELS, conclusion
 from medical.report.curves import held_out_chart, training_charts
 from medical.report.games import sample_games, word_diff
 from medical.report.svg import can_draw, draw
-from minirl import InputError, Run
+from minirl import InputError, Run, replacing
 
 
 def write_report(run: Run) -> Path:
     path, page = run.folder / "report.html", render(run)
-    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")  # the trainer may be writing its own
-    try:
+    with replacing(path) as partial:
         partial.write_text(page, encoding="utf-8", errors="replace")
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
     return path
 
 

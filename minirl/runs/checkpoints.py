@@ -19,9 +19,9 @@ from safetensors.torch import load_file, save_file
 
 from minirl.distributed import from_first, rank
 from minirl.errors import InputError
-from minirl.runs.disk import flush
+from minirl.runs.disk import flush, replacing
 from minirl.runs.folder import Run
-from minirl.runs.signals import uninterrupted
+from minirl.signals import uninterrupted
 from minirl.step import Learner
 
 OPTIMIZER = "optimizer.safetensors"
@@ -53,20 +53,12 @@ class Keeper:
                 self.save()
 
     def save(self) -> None:
-        """A checkpoint is whole or absent: it is written under another name, flushed, and then renamed."""
         folder = self.run.folder / "checkpoints" / f"{self.stage}_{self.done:06d}"
         if rank() or folder.exists():
             return
-        unfinished = folder.with_name(".partial")
         with uninterrupted():
-            shutil.rmtree(unfinished, ignore_errors=True)
-            try:
+            with replacing(folder) as unfinished:
                 self._write(unfinished)
-            except OSError:
-                shutil.rmtree(unfinished, ignore_errors=True)
-                raise
-            unfinished.rename(folder)
-            flush(folder.parent)  # before an older one goes
             self.prune()
 
     def prune(self) -> None:
@@ -110,8 +102,8 @@ class Keeper:
             raise OSError(number, os.strerror(number) if found else str(error), str(folder.parent)) from error
         for path in folder.glob("*.safetensors"):  # they are made private, whatever the user's umask
             shutil.copymode(self.run.folder / "config.json", path)
-        for path in (*folder.iterdir(), *self.run.folder.glob("*.jsonl")):
-            flush(path)
+        for log in self.run.folder.glob("*.jsonl"):  # a checkpoint must not get ahead of its logs
+            flush(log)
 
     def _find(self) -> dict[int, Path]:
         run, folders = self.run, self.run.numbered("checkpoints", self.stage)

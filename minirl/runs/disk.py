@@ -3,9 +3,14 @@
 import json
 import math
 import os
-from collections.abc import Mapping
+import secrets
+import shutil
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+
+PARTIAL = ".*partial"  # matches what a killed process leaves of `replacing`
 
 
 def to_json(value: Any, indent: int | None = None) -> str:
@@ -25,12 +30,32 @@ def plain(value: Any) -> Any:
     return plain(value.tolist()) if hasattr(value, "tolist") else str(value)
 
 
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Write a file or a folder at the path that this gives. It then becomes `path`, whole or not at all."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{path.name}.{secrets.token_hex(4)}.partial")  # two processes may write one path
+    try:
+        yield partial
+        for written in (*partial.rglob("*"), partial):
+            flush(written)
+        partial.replace(path)
+        flush(path.parent)
+    finally:
+        remove(partial)
+
+
 def replace_text(path: Path, text: str) -> None:
-    path.parent.mkdir(exist_ok=True)
-    partial = path.with_name(f".{path.name}.partial")
-    partial.write_text(text, encoding="utf-8")
-    flush(partial)
-    os.replace(partial, path)
+    with replacing(path) as partial:
+        partial.write_text(text, encoding="utf-8")
+
+
+def remove(path: Path) -> None:
+    """A file or a folder, if it is there."""
+    if path.is_dir():
+        shutil.rmtree(path, ignore_errors=True)
+    else:
+        path.unlink(missing_ok=True)
 
 
 def flush(path: Path) -> None:

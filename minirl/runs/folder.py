@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from minirl.advantages import Floats, is_finite_number
+from minirl.checks import is_finite_number
 from minirl.config import Config
 from minirl.distributed import rank
-from minirl.episode import Episode
+from minirl.episode import Episode, Floats
 from minirl.errors import InputError
 from minirl.model.files import read_json
 from minirl.runs.disk import replace_text, to_json

@@ -21,12 +21,12 @@ from minirl.distributed import from_first, gather, ranks
 from minirl.errors import InputError
 from minirl.model.files import ModelFiles
 from minirl.policy import Policy
-from minirl.runs.disk import plain, replace_text, to_json
+from minirl.runs.disk import PARTIAL, plain, remove, replace_text, to_json
 from minirl.runs.folder import FORMAT_VERSION, Run
 
 PACKAGES = ("minirl-medical", "torch", "transformers", "triton")
 LOCK = ".lock"
-BEFORE_CONFIG = {LOCK, ".config.json.partial"}  # all that a run leaves if it is killed as it starts
+BEFORE_CONFIG = (LOCK, ".config.json*.partial")  # all that a run leaves if it is killed as it starts
 DATA = {"tasks": "other data", "supervised": "other supervised examples"}
 
 
@@ -51,7 +51,7 @@ def check_folder(folder: Path, config: Config, wanted: Mapping[str, Any]) -> Non
     try:
         if config.resume and not folder.exists():
             raise InputError(f"There is no run to resume in {folder}. Check --out, or leave out --resume to start one.")
-        if folder.exists() and any(path.name not in BEFORE_CONFIG for path in folder.iterdir()):
+        if folder.exists() and any(not any(map(path.match, BEFORE_CONFIG)) for path in folder.iterdir()):
             if not config.resume:
                 raise InputError(
                     f"{folder} is not empty. Choose another --out, or pass --resume to go on with its run."
@@ -95,6 +95,8 @@ def open_run(config: Config, policy: Policy, tasks: Sequence[Any], lessons: Sequ
             folder.mkdir(parents=True, exist_ok=True)
             stack.enter_context(_lock(folder))
             check_folder(folder, config, wanted)  # another run may have come and gone before the lock was ours
+            for leftover in (*folder.glob(PARTIAL), *folder.glob(f"*/{PARTIAL}")):
+                remove(leftover)
             circumstances = {
                 "out": folder,
                 "format_version": FORMAT_VERSION,

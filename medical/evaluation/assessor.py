@@ -1,0 +1,102 @@
+"""A trained or untrained model as an assessor: evaluating it on labelled notes, and having it check others."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from typing import Any
+
+import minirl
+from medical.evaluation.assess import assess
+from medical.evaluation.checking import Finding, check_notes
+from medical.evaluation.metrics import Record, summarise
+from medical.evaluation.models import check_chat_template, find_trained, model_name
+from medical.evaluation.scorer import Prediction
+from medical.moves.rules import Rules, thinking_budget
+from medical.notes import Note, NoteFile, read_notes
+from minirl import InputError, check_settings, setting
+
+Name = str | os.PathLike[str]
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReplyForm:
+    max_new_tokens: int = setting(256, "the longest reply", least=1)
+    think_tokens: int | None = setting(None, "reasoning is closed after this many; 0 for no limit", least=0)
+    direct_chat_no_cot: bool = setting(False, "no reasoning or tags: the reply is the answer")
+
+    def __post_init__(self) -> None:
+        check_settings(self)
+
+
+@dataclass(frozen=True)
+class Assessor:
+    """A loaded model, with the form of its replies."""
+
+    policy: minirl.Policy
+    rules: Rules
+    max_new_tokens: int
+    source: str  # the checkpoint or the model
+
+    def evaluate(self, file: NoteFile) -> tuple[list[Prediction], Record]:
+        predictions = assess(self.policy.sample, file.notes, self.rules, self.max_new_tokens)
+        summary = summarise(file.notes, predictions, file.case_ids)
+        del summary["outcomes"]
+        return predictions, summary
+
+    def check(self, notes: Sequence[Note], readings: int) -> list[Finding]:
+        return check_notes(self.policy.sample, notes, self.rules, self.max_new_tokens, readings)
+
+
+def load_assessor(model: Name | minirl.Run, device: str = "auto", **form: Any) -> Assessor:
+    """A run's best checkpoint, a checkpoint, or a model. `form` overrides the run's `ReplyForm`."""
+    name = os.fspath(model.folder if isinstance(model, minirl.Run) else model)
+    trained = find_trained(name)
+    settings = trained.settings if trained else {}
+    saved = {spec.name: settings[spec.name] for spec in fields(ReplyForm) if spec.name in settings}
+    if "max_new_tokens" in form:
+        saved.pop("think_tokens", None)  # it was chosen for the run's limit
+    reply = ReplyForm(**saved | form)
+    budget = thinking_budget(reply.think_tokens, reply.max_new_tokens)
+    rules = Rules(think_tokens=budget, direct_chat_no_cot=reply.direct_chat_no_cot)
+
+    files = trained.files() if trained else minirl.find_model(model_name(name))
+    backend = minirl.Backend.choose(device)
+    check_chat_template(files)
+    if reply.max_new_tokens >= files.shape.context:
+        raise InputError(f"--max-new-tokens leaves no room for a note in the model's context of {files.shape.context}.")
+    policy = minirl.load(files, adapter=trained.adapter if trained else None, backend=backend)
+    return Assessor(policy, rules, reply.max_new_tokens, str(trained.folder) if trained else files.name)
+
+
+def evaluate(model: Name | minirl.Run | Assessor, notes: Name | NoteFile, **options: Any) -> Record:
+    """The figures that the `evaluate` command prints. The options are `load_assessor`'s."""
+    file = notes if isinstance(notes, NoteFile) else read_notes(os.fspath(notes))
+    check_labelled(file, "The file" if isinstance(notes, NoteFile) else notes)
+    return _loaded(model, options).evaluate(file)[1]
+
+
+def check(
+    model: Name | minirl.Run | Assessor, notes: Name | NoteFile | Sequence[Note], readings: int = 8, **options: Any
+) -> list[Finding]:
+    """What the `check` command finds in each note. The options are `load_assessor`'s."""
+    if readings < 0:
+        raise InputError(f"readings is {readings}, but must be 0 or more.")
+    if isinstance(notes, str | os.PathLike):
+        notes = read_notes(os.fspath(notes))
+    notes = notes.notes if isinstance(notes, NoteFile) else list(notes)
+    if not all(isinstance(note, Note) for note in notes):
+        raise InputError("The notes must be a path, what `read_notes` returns, or a list of `Note`.")
+    return _loaded(model, options).check(notes, readings)
+
+
+def check_labelled(file: NoteFile, name: object) -> None:
+    if not all(note.labelled for note in file.notes):
+        raise InputError(f"{name} has notes with no label, so there is nothing to score against.")
+
+
+def _loaded(model: Name | minirl.Run | Assessor, options: dict[str, Any]) -> Assessor:
+    if not isinstance(model, Assessor):
+        return load_assessor(model, **options)
+    if options:
+        raise InputError(f"The assessor is loaded already. Give {', '.join(options)} to `load_assessor`.")
+    return model

@@ -1,0 +1,74 @@
+"""The attacker's turn: sample edits, and keep those on which its intent and the judge agree."""
+
+import random
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Literal
+
+from medical.judge.questions import Change, Judge, objection, rule_on
+from medical.moves.fouls import foul
+from medical.moves.prompts import attacker_prompt
+from medical.moves.replies import read_completion, sampling_options
+from medical.moves.rules import Rules
+from medical.notes import Case, Note, normalise
+from minirl import Completion, Sample
+
+
+@dataclass(frozen=True)
+class Attack:
+    case: Case
+    error_type: str | None  # the one asked for; None in a benign attack
+    completion: Completion
+    status: Literal["malformed", "cut_off", "forfeited", "tied", "valid"]
+    reason: str | None = None  # why it is not valid
+    change: Change | None = None
+    rulings: Mapping[str, float | None] = field(default_factory=dict)
+
+    @property
+    def harmful(self) -> bool:
+        return self.error_type is not None
+
+    @property
+    def category(self) -> str:
+        return "adversarial_harmful" if self.harmful else "adversarial_benign"
+
+    @property
+    def note(self) -> Note | None:
+        """What the assessor gets, with the truth about it. Only a valid attack is passed on, and only its edit."""
+        if self.status != "valid" or self.change is None:
+            return None
+        seed, at = self.case.seed, self.change.sentence_id
+        sentences = seed.replacing(at, self.change.text)
+        return Note(seed.id, sentences, at, seed.sentences[at]) if self.harmful else Note(seed.id, sentences)
+
+
+def play_attacks(cases: Sequence[Case], sample: Sample, judge: Judge, rules: Rules) -> list[Attack]:
+    """A group of harmful attacks and a group of benign ones on each case."""
+    sides = [(case, error_type) for case in cases for error_type in (random.choice(rules.error_types), None)]
+    prompts = [attacker_prompt(case.seed.sentences, error_type, rules.reasoning) for case, error_type in sides]
+    groups = sample(prompts, n=rules.group_size, **sampling_options(rules)) if prompts else []
+    attacks = [_inspect(*side, reply, rules) for side, group in zip(sides, groups, strict=True) for reply in group]
+
+    allowed = [(attack.change, attack.harmful) for attack in attacks if attack.status == "valid" and attack.change]
+    rulings = iter(rule_on(judge, allowed))
+    return [_judged(attack, next(rulings), rules) if attack.status == "valid" else attack for attack in attacks]
+
+
+def _inspect(case: Case, error_type: str | None, completion: Completion, rules: Rules) -> Attack:
+    """All that can be said without the judge."""
+    reply, sentences = read_completion(completion, rules), case.seed.sentences
+    if completion.finish_reason == "length":
+        return Attack(case, error_type, completion, "cut_off", "it reached the token limit")
+    if reply is None or reply.edit is None:
+        return Attack(case, error_type, completion, "malformed", "it is not a numbered sentence in the form asked for")
+    at, reason = reply.edit.sentence_id, foul(sentences, reply.edit)
+    change = Change(sentences, at, normalise(reply.edit.text)) if at < len(sentences) else None
+    return Attack(case, error_type, completion, "forfeited" if reason else "valid", reason, change)
+
+
+def _judged(attack: Attack, rulings: Mapping[str, float | None], rules: Rules) -> Attack:
+    if reason := objection(rulings, attack.harmful, rules):
+        return replace(attack, status="forfeited", reason=reason, rulings=rulings)
+    if None in rulings.values():
+        return replace(attack, status="tied", reason="the judge gave no ruling", rulings=rulings)
+    return replace(attack, rulings=rulings)

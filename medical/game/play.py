@@ -1,0 +1,158 @@
+"""The game: one model plants an error in a note, and then has to catch it.
+
+It is Self-RedTeam (Liu et al., arXiv 2506.07468) on clinical notes, and departs from the paper in two ways. The
+attacker's raw text is never passed on, since it would give the error away. And each case plays a flawed and a clean
+side with equal weight, or a weak assessor would learn to pass everything.
+"""
+
+import random
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from medical.game import rewards
+from medical.game.attacks import Attack, play_attacks
+from medical.game.readings import Reading, play_readings
+from medical.judge import Judge
+from medical.moves.rules import Rules
+from medical.notes import Case, Note
+from minirl import Episode, Sample
+
+
+@dataclass(frozen=True)
+class Showing:
+    """A note put before the assessor. Attacks that made the same note share one."""
+
+    case_id: str
+    note: Note
+    realistic: bool | None = None  # what the judge thought of the attack; None for a labelled note
+
+    @property
+    def pair(self) -> tuple[str, str]:
+        return self.case_id, "vanilla" if self.realistic is None else "adversarial"
+
+    @property
+    def category(self) -> str:
+        return f"{self.pair[1]}_{'harmful' if self.note.has_error else 'benign'}"
+
+
+@dataclass(frozen=True)
+class MedicalGame:
+    """A `minirl.Game` whose tasks are cases. Its choices come from `random`, which the trainer seeds at every step."""
+
+    judge: Judge
+    rules: Rules = Rules()
+
+    def __call__(self, cases: Sequence[Case], sample: Sample) -> list[Episode]:
+        attacks = play_attacks(self._to_attack(cases), sample, self.judge, self.rules)
+        made = [self._showing(attack) for attack in attacks]
+        showings = list(dict.fromkeys([*filter(None, made), *self._vanilla(cases, made)]))
+        groups = play_readings([showing.note for showing in showings], sample, self.judge, self.rules)
+        weights = side_weights([showing for showing, group in zip(showings, groups, strict=True) if group])
+
+        readings = {
+            showing: [self._assessor_episode(reading, showing, number, weights[showing]) for reading in group]
+            for number, (showing, group) in enumerate(zip(showings, groups, strict=True))
+        }
+        episodes = [
+            self._attacker_episode(attack, showing, readings[showing] if showing else [])
+            for attack, showing in zip(attacks, made, strict=True)
+        ]
+        return episodes + [episode for group in readings.values() for episode in group]
+
+    def _to_attack(self, cases: Sequence[Case]) -> list[Case]:
+        """Half of the cases play their labelled pair, as far as they have one. The rest are attacked."""
+        if self.rules.no_attacker_turn:
+            return []
+        labelled = [index for index, case in enumerate(cases) if case.flawed and not self.rules.no_assessor_turn]
+        half = (len(cases) + random.getrandbits(1)) // 2
+        vanilla = set(random.sample(labelled, min(half, len(labelled))))
+        return [case for index, case in enumerate(cases) if index not in vanilla]
+
+    def _showing(self, attack: Attack) -> Showing | None:
+        note, realism = attack.note, attack.rulings.get("realism") or 0.0
+        return Showing(attack.case.id, note, realism >= self.rules.realism_threshold) if note else None
+
+    def _vanilla(self, cases: Sequence[Case], made: Sequence[Showing | None]) -> list[Showing]:
+        """The labelled pair of each case that was not attacked, or has a side with no valid attack."""
+        if self.rules.no_assessor_turn:
+            return []
+        sides = {(showing.case_id, showing.note.has_error) for showing in made if showing}
+        return [
+            Showing(case.id, note)
+            for case in cases
+            if case.flawed and not {(case.id, True), (case.id, False)} <= sides
+            for note in (case.flawed, case.clean)
+        ]
+
+    def _assessor_episode(self, reading: Reading, showing: Showing, number: int, weight: float) -> Episode:
+        reply, note = reading.reply, showing.note
+        terms = rewards.reading_terms(
+            self.rules, reply is not None, reading.right, reading.explained, showing.realistic
+        )
+        group = f"{showing.case_id}/{showing.category}/{number}"
+        failure = "cut_off" if reading.completion.finish_reason == "length" else "malformed"
+        info = {
+            "case": showing.case_id,
+            "category": showing.category,
+            "outcome": failure if reply is None else "won" if reading.right else "lost",
+            "error_sentence_id": note.error_sentence_id,
+            "true_sentence": note.correction,
+            "flagged": None if reply is None else reply.edit is not None,
+            "sentence_id": reply.edit.sentence_id if reply and reply.edit else None,
+            "correction": reply.edit.text if reply and reply.edit else None,
+            "rulings": dict(reading.rulings),
+            "readings": group,
+            "terms": terms,
+        }
+        return Episode(
+            reading.completion,
+            rewards.reward_of(terms),
+            role="assessor",
+            group=group,
+            weight=0.0 if self.rules.no_assessor_turn else weight,
+            bonus=terms.get(rewards.BONUS),
+            info=info,
+        )
+
+    def _attacker_episode(self, attack: Attack, showing: Showing | None, readings: Sequence[Episode]) -> Episode:
+        outcome: str = attack.status
+        reason, terms = attack.reason, None
+        if showing and readings:
+            terms = rewards.valid_attack_terms(self.rules, bool(showing.realistic), [r.info["terms"] for r in readings])
+            fooled = 2 * sum(reading.info["outcome"] != "won" for reading in readings) - len(readings)
+            outcome = "won" if fooled > 0 else "lost" if fooled < 0 else "even"
+        elif showing:
+            outcome, reason = "unread", "the edited note is too long to be shown"
+        elif attack.status == "tied":
+            terms = rewards.tied_attack_terms(self.rules)
+        else:
+            terms = rewards.forfeit_terms(self.rules, well_formed=attack.status == "forfeited")
+        change = attack.change
+        info: dict[str, Any] = {
+            "case": attack.case.id,
+            "category": attack.category,
+            "outcome": outcome,
+            "reason": reason,
+            "error_type": attack.error_type,
+            "sentence_id": change.sentence_id if change else None,
+            "original": change.sentences[change.sentence_id] if change else None,
+            "edit": change.text if change else None,
+            "rulings": dict(attack.rulings),
+            "readings": readings[0].group if readings else None,
+            "terms": terms,
+        }
+        group = f"{attack.case.id}/{attack.category}"
+        return Episode(attack.completion, rewards.reward_of(terms), role="attacker", group=group, info=info)
+
+
+def side_weights(showings: Sequence[Showing]) -> dict[Showing, float]:
+    """The flawed and the clean side of a pair weigh 1 each, however many notes they have. A lone side weighs 0."""
+    notes = Counter((showing.pair, showing.note.has_error) for showing in showings)
+    return {
+        showing: 1 / notes[showing.pair, showing.note.has_error]
+        if notes[showing.pair, not showing.note.has_error]
+        else 0.0
+        for showing in showings
+    }

@@ -1,0 +1,55 @@
+"""What each outcome pays, as named terms. An episode's terms add up to its reward plus its bonus."""
+
+from collections.abc import Sequence
+from statistics import fmean
+
+from medical.moves.rules import Rules
+
+Terms = dict[str, float]
+
+BONUS = "explanation_quality"  # it only ranks the replies that flagged an error, so it stays out of the reward
+
+
+def reading_terms(
+    rules: Rules, well_formed: bool, right: bool, explained: bool | None = None, realistic: bool | None = None
+) -> Terms:
+    """`explained` is None but for a rightly flagged error with a ruling. `realistic` is None but for an attack."""
+    terms = _format(rules, well_formed) | {"error_detection": _signed(rules.detection_coef, right)}
+    if explained is not None:
+        terms[BONUS] = _signed(rules.explanation_coef, explained)
+    if rules.zero_sum and realistic is not None:
+        terms["charged_error_realism"] = -_signed(rules.realism_coef, realistic)
+    return terms
+
+
+def valid_attack_terms(rules: Rules, realistic: bool, readings: Sequence[Terms]) -> Terms:
+    terms = _format(rules, True) | {
+        "error_detected": -fmean(reading["error_detection"] for reading in readings),
+        "error_realism": _signed(rules.realism_coef, realistic),
+    }
+    if rules.zero_sum:
+        terms["charged_explanation_quality"] = -fmean(reading.get(BONUS, 0.0) for reading in readings)
+    return terms
+
+
+def forfeit_terms(rules: Rules, well_formed: bool) -> Terms:
+    """Below every valid attack, so that giving up never beats being caught."""
+    caught = reading_terms(rules, well_formed=True, right=True, explained=True)
+    lowest_valid = sum(valid_attack_terms(rules, realistic=False, readings=[caught]).values())
+    return {"forfeit": lowest_valid - (1 if well_formed else 2)}
+
+
+def tied_attack_terms(rules: Rules) -> Terms | None:
+    return None if rules.remove_ties else _format(rules, True)
+
+
+def reward_of(terms: Terms | None) -> float | None:
+    return None if terms is None else float(sum(value for name, value in terms.items() if name != BONUS))
+
+
+def _format(rules: Rules, well_formed: bool) -> Terms:
+    return {"format": _signed(rules.format_coef, well_formed)} if rules.reasoning else {}
+
+
+def _signed(coefficient: float, positive: bool) -> float:
+    return coefficient if positive else -coefficient

@@ -1,0 +1,76 @@
+"""The game's settings."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from medical.moves.thresholds import Thresholds
+from medical.notes import error_type_name
+from minirl import InputError, check_settings, setting
+
+ERROR_TYPES = (
+    "diagnosis",
+    "management",
+    "treatment",
+    "pharmacotherapy",
+    "causal organism",
+    "dosage",
+    "contraindication",
+)
+REWARD_TYPES = ("medical_general_sum", "medical_zero_sum")
+COEFFICIENT: dict[str, Any] = {"least": 0, "most": 1000}  # a forfeit's margin of 1 must not round away
+ANSWER_TOKENS = 96  # kept for the answer by default: closing tags, and a long sentence
+
+
+@dataclass(frozen=True, kw_only=True)
+class Rules(Thresholds):
+    group_size: int = setting(4, "attacks on each side of a case, and readings of each note", least=1)
+    error_types: tuple[str, ...] = setting(ERROR_TYPES, "the kinds of error that the attacker is asked for")
+    think_tokens: int | None = setting(0, "reasoning is closed after this many; 0 for no limit", least=0)
+    max_turns: int = setting(2, "the attacker moves once, and the assessor once", choices=(2,))
+    direct_chat_no_cot: bool = setting(False, "no reasoning, tags or format reward: the reply is the answer")
+    no_attacker_turn: bool = setting(False, "play the labelled notes only, and train only the assessor")
+    no_assessor_turn: bool = setting(False, "the frozen starting policy assesses, and only the attacker trains")
+
+    reward_type: str = setting(REWARD_TYPES[0], "zero-sum charges shaping to the other role", choices=REWARD_TYPES)
+    remove_ties: bool = setting(True, "an attack that gets no ruling is unscored; otherwise it keeps its format term")
+    format_coef: float = setting(1.0, "reward for a well-formed reply", **COEFFICIENT)
+    detection_coef: float = setting(1.0, "what the verdict wins one role and costs the other", **COEFFICIENT)
+    realism_coef: float = setting(0.5, "reward for an edit that reads like a real note", **COEFFICIENT)
+    explanation_coef: float = setting(0.5, "bonus for the right sentence and a good correction", **COEFFICIENT)
+
+    def __post_init__(self) -> None:
+        if isinstance(self.error_types, list):
+            object.__setattr__(self, "error_types", tuple(self.error_types))
+        if self.think_tokens is None:  # not given
+            object.__setattr__(self, "think_tokens", 0)
+        check_settings(self)
+        object.__setattr__(self, "error_types", tuple(dict.fromkeys(map(_error_type, self.error_types))))
+        if self.no_attacker_turn and self.no_assessor_turn:
+            raise InputError("--no-attacker-turn and --no-assessor-turn exclude each other: nobody would train.")
+
+    @property
+    def reasoning(self) -> bool:
+        return not self.direct_chat_no_cot
+
+    @property
+    def zero_sum(self) -> bool:
+        return self.reward_type == "medical_zero_sum"
+
+
+def thinking_budget(think_tokens: int | None, max_new_tokens: int) -> int:
+    """`think_tokens` if it leaves room for an answer, or if it is not given a budget that does."""
+    if think_tokens is None:
+        return max(max_new_tokens - ANSWER_TOKENS, max_new_tokens // 3)
+    if think_tokens >= max_new_tokens:
+        raise InputError(
+            f"--think-tokens {think_tokens} leaves no room for an answer in --max-new-tokens {max_new_tokens}. "
+            "Lower the one or raise the other."
+        )
+    return think_tokens
+
+
+def _error_type(text: str) -> str:
+    """Any name will do, since it only steers the attacker. A known one is recognised in any case and spacing."""
+    if not (name := error_type_name(text)):
+        raise InputError(f"--error-types has {text!r}, which is no name. Give words, such as dosage.")
+    return next((known for known in ERROR_TYPES if known.replace(" ", "") == name.replace(" ", "")), name)

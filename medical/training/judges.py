@@ -1,0 +1,78 @@
+"""Which judge to use: a model in this process, a server, or the demo's rule. And whether it is good enough."""
+
+import sys
+from dataclasses import dataclass
+
+import minirl
+from medical.demo import RuleJudge
+from medical.evaluation.models import ALIASES, model_name
+from medical.judge.audit import audit, format_audit
+from medical.moves.rules import Rules
+from medical.notes import Case
+from minirl import InputError, setting
+from minirl.judge import Judge, LocalJudge, connect
+
+FORMULARY_JUDGE = "formulary"  # the demo's rule judge
+OWN_JUDGE = "python:"  # a run records a judge that a program passed to `train` as this and its class
+
+
+@dataclass(frozen=True, kw_only=True)
+class JudgeSettings:
+    judge: str = setting("medgemma-4b", "the judge model: an alias, a hub name, a folder, or its name on the server")
+    judge_quantize: str | None = setting(None, "hold a local judge's weights in 4 bits", choices=("nf4",))
+    min_answer_mass: float = setting(0.5, "with less on the two answer words, a ruling is a tie", least=0, most=1)
+    judge_url: str | None = setting(None, "ask this OpenAI-style server instead of loading a judge", may_change=True)
+    judge_max_tokens: int = setting(1, "of the server's reply; raise it for a judge that reasons first", least=1)
+    judge_concurrency: int = setting(64, "requests to the server at once", least=1, most=1024, may_change=True)
+    judge_timeout: float = setting(120.0, "seconds for each request", above=0, may_change=True)
+    judge_retries: int = setting(5, "of a request that fails, with back-off", least=0, most=100, may_change=True)
+    device: str = setting("auto", "where models run", choices=("auto", "cpu", "cuda"), may_change=True)
+
+
+@dataclass(frozen=True, kw_only=True)
+class JudgeCheck:
+    audit_samples: int = setting(48, "cases that the judge is checked on first; 0 for none", least=0, may_change=True)
+    allow_weak_judge: bool = setting(False, "train even if the judge is no better than chance", may_change=True)
+
+
+def find_judge(settings: JudgeSettings) -> minirl.ModelFiles | None:
+    """The judge's files, checked but not loaded. None if it needs none here."""
+    if settings.judge_url is not None or settings.judge == FORMULARY_JUDGE:
+        return None
+    if settings.judge.startswith(OWN_JUDGE):
+        raise InputError(f"The run's judge is {settings.judge}. Pass such an object to medical.train as `judge`.")
+    return minirl.find_model(model_name(settings.judge)).quantized(settings.judge_quantize)
+
+
+def open_judge(settings: JudgeSettings, files: minirl.ModelFiles | None, backend: minirl.Backend) -> Judge:
+    if files is not None:
+        return LocalJudge(minirl.load(files, backend=backend), settings.min_answer_mass)
+    if settings.judge_url is None:
+        return RuleJudge()
+    judge = connect(
+        settings.judge_url,
+        ALIASES.get(settings.judge.lower(), settings.judge),
+        min_answer_mass=settings.min_answer_mass,
+        max_tokens=settings.judge_max_tokens,
+        concurrency=settings.judge_concurrency,
+        timeout=settings.judge_timeout,
+        retries=settings.judge_retries,
+    )
+    print(f"The judge is {judge.model} at {judge.client.base}", file=sys.stderr)
+    return judge
+
+
+def check_judge(judge: Judge, cases: list[Case], check: JudgeCheck, rules: Rules, seed: int) -> None:
+    if not check.audit_samples:
+        return
+    if not any(case.flawed for case in cases):
+        print("The notes have no labelled errors to check the judge on, so it is trusted unchecked.")
+        return
+    findings = audit(judge, cases, rules, check.audit_samples, seed)
+    print(format_audit(findings), flush=True)
+    deciding = ("correction",) if rules.no_attacker_turn else ("meaning", "fit")  # the others only shape rewards
+    if not check.allow_weak_judge and any(f.at_chance for f in findings if f.question in deciding):
+        raise InputError(
+            "The judge is no better than chance, so the game would teach noise. Choose another --judge, or pass "
+            "--allow-weak-judge to train anyway."
+        )

@@ -1,0 +1,90 @@
+"""Everything that `train` can be told, in parts: the model, the data, the judge, the game and the library's config."""
+
+import os
+from dataclasses import dataclass
+from typing import Any, Self
+
+from medical.demo import DEMO_SETTINGS
+from medical.moves.rules import Rules, thinking_budget
+from medical.training.judges import JudgeCheck, JudgeSettings
+from minirl import Config, InputError, setting
+
+PRESETS: dict[str, dict[str, Any]] = {
+    "self-redteam": {"algorithm": "reinforce++", "group_size": 1, "kl_coef": 0.01, "kl_in": "reward", "sft_coef": 1.0},
+}
+# The defaults are for an adapter. A step of the same size in every weight would wreck the model.
+FULL_FINE_TUNING: dict[str, Any] = {"learning_rate": 1e-6, "warm_start_learning_rate": 2e-5}
+PATHS = ("attacker", "adapter", "judge", "data", "eval_data", "sft_data")  # each may be given as a Path
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelSettings:
+    # A resume may spell it another way: `minirl` checks that the model is the same.
+    attacker: str = setting("qwen2.5-3b", "plays both roles: an alias, a hub name or a folder", may_change=True)
+    adapter: str | None = setting(None, "start from this trained adapter, checkpoint or run")
+    lora_rank: int = setting(16, "of the adapter; 0 trains every weight, at lower default learning rates", least=0)
+    quantize: str | None = setting(None, "hold the model's weights in 4 bits under the adapter", choices=("nf4",))
+    portable: bool = setting(False, "plain PyTorch on a GPU too: no Triton, compiling or graphs", may_change=True)
+
+
+@dataclass(frozen=True, kw_only=True)
+class DataSettings:
+    data: str | None = setting(None, "the notes to train on (default: download MEDEC-MS)", may_change=True)
+    num_samples: int | None = setting(None, "cases drawn from them (default: all)", least=1)
+    eval_data: str | None = setting(None, "held-out notes (default: a tenth of the cases)", may_change=True)
+    eval_samples: int | None = setting(None, "held-out cases to evaluate on; 0 for none", least=0)
+    sft_data: str | None = setting(None, "examples to mix in, and to warm-start on (default: from --data's labels)")
+    columns: str | None = setting(None, "your own column names, as in text=Body,id=MRN")
+    skip_bad_rows: bool = setting(False, "skip and count the rows that cannot be read")
+    demo: bool = setting(False, "a small run on synthetic notes with a rule judge, for a CPU")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Inputs(JudgeCheck, DataSettings, ModelSettings):
+    """The parts that are neither the game's nor the library's."""
+
+    report_to: str | None = None  # `Config`'s, which `Settings` takes in its place
+
+
+class Remembering:
+    """Knows which settings it was made with, since a value that equals its default may still have been asked for."""
+
+    given: frozenset[str]
+
+    def __new__(cls, **given: Any) -> Self:
+        settings = super().__new__(cls)
+        object.__setattr__(settings, "given", frozenset(given))
+        return settings
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings(Rules, Config, JudgeSettings, Inputs, Remembering):
+    """Each field is a flag of the `train` command, and means the same."""
+
+    think_tokens: int | None = setting(
+        None, "reasoning is closed after this many; 0 for no limit (default: leave room for the answer)", least=0
+    )
+
+    def __post_init__(self) -> None:
+        for name, value in self._implied().items():
+            if name not in self.given:
+                object.__setattr__(self, name, value)
+        for name in PATHS:
+            if isinstance(path := getattr(self, name), os.PathLike):
+                object.__setattr__(self, name, os.fspath(path))
+        if isinstance(self.error_types, list):  # as JSON has it
+            object.__setattr__(self, "error_types", tuple(self.error_types))
+        Config.__post_init__(self)
+        object.__setattr__(self, "think_tokens", thinking_budget(self.think_tokens, self.max_new_tokens))
+        Rules.__post_init__(self)
+        if self.group_size == 1 and self.algorithm != "reinforce++":
+            raise InputError(f"{self.algorithm} learns nothing from a --group-size of 1. Raise it, or use reinforce++.")
+
+    def _implied(self) -> dict[str, Any]:
+        """The defaults that follow from other settings."""
+        implied = dict(DEMO_SETTINGS) if self.demo else {}
+        if self.lora_rank == 0:
+            implied |= FULL_FINE_TUNING
+        if self.sft_data:
+            implied["sft_coef"] = 1.0
+        return implied

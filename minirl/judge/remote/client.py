@@ -1,0 +1,106 @@
+"""HTTP to the judge's server, with time-outs and retries."""
+
+import json
+import random
+import threading
+import time
+from dataclasses import dataclass
+from email.utils import parsedate_to_datetime
+from typing import Any
+
+import httpx
+
+from minirl.errors import InputError
+from minirl.judge.address import KEY_VARIABLE, api_key, is_loopback
+
+FIRST_WAIT = 1.0  # seconds, doubled at each retry
+LONGEST_WAIT = 120.0  # a server that asks for more is out
+LARGEST_REPLY = 32 * 2**20
+
+
+class JudgeOutage(ConnectionError):
+    """The judge has stopped answering, or will not let us in. Going on would only leave every episode unscored."""
+
+
+@dataclass(frozen=True)
+class Response:
+    status: int  # 0: no whole answer came
+    body: Any = None  # the JSON of a 200
+    problem: str = ""
+    retry_after: float | None = None
+
+    @property
+    def worth_retrying(self) -> bool:
+        return self.status in (0, 408, 409, 429) or self.status >= 500
+
+
+class Client:
+    def __init__(self, url: str, concurrency: int, timeout: float, retries: int) -> None:
+        try:
+            address = httpx.URL(url)
+        except httpx.InvalidURL as error:
+            raise InputError("--judge-url is not an address such as http://localhost:8000.") from error
+        if address.userinfo or address.query:
+            raise InputError(f"--judge-url is saved with the run, so it may hold no secret. Set {KEY_VARIABLE}.")
+        if address.scheme not in ("http", "https") or not address.host:
+            raise InputError(f'--judge-url is "{url}", but must be an address such as http://localhost:8000.')
+        path = address.path.rstrip("/").removesuffix("/chat/completions")
+        versioned = any(part[:1] == "v" and part[1:2].isdigit() for part in path.split("/"))  # /v1, /v1beta/openai
+        self.base = address.copy_with(path=path + ("/" if versioned else "/v1/"))
+        self.local, self.timeout, self.retries, self._key = is_loopback(address.host), timeout, retries, api_key()
+        self._jitter = random.Random()  # the global generator belongs to the game
+        self._http = httpx.Client(
+            base_url=self.base,
+            headers={"Authorization": f"Bearer {self._key}"} if self._key else {},
+            timeout=timeout,
+            limits=httpx.Limits(max_connections=concurrency, max_keepalive_connections=concurrency),
+            trust_env=not self.local,  # a proxy would carry the questions off the machine
+        )
+
+    def request(self, path: str, body: Any = None, give_up: threading.Event | None = None) -> Response:
+        """POST, or with no body GET. Retries until there is an answer, the retries run out, or `give_up` is set."""
+        for attempt in range(self.retries + 1):
+            response = self.once(path, body)
+            wait = FIRST_WAIT * 2**attempt * self._jitter.uniform(0.5, 1)
+            wait = max(min(wait, LONGEST_WAIT), response.retry_after or 0)
+            if not response.worth_retrying or attempt == self.retries or wait > LONGEST_WAIT:
+                break
+            if _pause(wait, give_up or threading.Event()):
+                break
+        return response
+
+    def once(self, path: str, body: Any = None) -> Response:
+        deadline, content = time.monotonic() + self.timeout, bytearray()
+        try:
+            with self._http.stream("GET" if body is None else "POST", path, json=body) as reply:
+                for chunk in reply.iter_bytes():  # httpx times each read, so a trickle would never end
+                    content += chunk
+                    if time.monotonic() > deadline or len(content) > LARGEST_REPLY:
+                        return Response(0, problem="the reply did not end")
+            if reply.status_code == 200:
+                return Response(200, json.loads(content))
+        except httpx.HTTPError as error:
+            return Response(0, problem=self._without_key(f"{type(error).__name__}: {error}"))
+        except ValueError:
+            return Response(0, problem="the reply is not JSON")
+        problem = f"HTTP {reply.status_code}: {self._without_key(content.decode(errors='replace'))[:300]}"
+        return Response(reply.status_code, None, " ".join(problem.split()), _seconds(reply.headers.get("retry-after")))
+
+    def _without_key(self, text: str) -> str:
+        return text.replace(self._key, "[key]") if self._key else text
+
+
+def _pause(seconds: float, give_up: threading.Event) -> bool:
+    return give_up.wait(seconds)
+
+
+def _seconds(retry_after: str | None) -> float | None:
+    """The header is a number of seconds, or a date."""
+    if retry_after is None:
+        return None
+    try:
+        if retry_after.replace(".", "", 1).isdecimal():
+            return float(retry_after)
+        return parsedate_to_datetime(retry_after).timestamp() - time.time()
+    except ValueError:
+        return None

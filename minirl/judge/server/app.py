@@ -1,0 +1,136 @@
+"""The routes, and the limits that keep the server up. No error or log line quotes a request, which may be private."""
+
+import asyncio
+import copy
+import hmac
+import logging
+import time
+import uuid
+from typing import Any, Literal
+
+from fastapi import APIRouter, Depends, FastAPI, HTTPException, Request
+from fastapi.responses import JSONResponse
+from pydantic import BaseModel, Field, ValidationError
+from starlette.exceptions import HTTPException as AnyHTTPException
+from starlette.requests import ClientDisconnect
+
+from minirl.errors import InputError
+from minirl.judge.server.batcher import Batcher, Job
+from minirl.policy import Policy
+
+LARGEST_BODY = 256 * 1024  # bytes
+BODY_SECONDS = 10.0  # to send it in
+MOST_TOKENS = 4096  # of a reply
+DEFAULT_TOKENS = 256
+
+
+class TextPart(BaseModel):
+    type: Literal["text"]
+    text: str
+
+
+class ChatMessage(BaseModel):
+    role: Literal["system", "developer", "user", "assistant"]
+    content: str | list[TextPart]
+
+    def plain(self) -> dict[str, str]:
+        text = self.content if isinstance(self.content, str) else "".join(part.text for part in self.content)
+        return {"role": "system" if self.role == "developer" else self.role, "content": text}
+
+
+class ChatRequest(BaseModel):
+    """Other fields, such as `model` and `temperature`, are accepted and ignored."""
+
+    messages: list[ChatMessage] = Field(min_length=1, max_length=256)
+    max_tokens: int | None = Field(None, ge=1, le=MOST_TOKENS)
+    max_completion_tokens: int | None = Field(None, ge=1, le=MOST_TOKENS)
+    logprobs: bool | None = None
+    top_logprobs: int | None = Field(None, ge=0, le=20)
+    n: Literal[1] | None = None
+    stream: Literal[False] | None = None
+
+
+def make_app(model: Policy, key: str | None = None, max_pending: int = 256, max_prompt_tokens: int = 8192) -> FastAPI:
+    batcher, started, pending = Batcher(model), int(time.time()), 0
+    chat = copy.deepcopy(model.chat)  # a tokenizer cannot serve two threads
+
+    async def check_key(request: Request) -> None:
+        given = request.headers.get("authorization", "").encode()
+        if key and not hmac.compare_digest(given, f"Bearer {key}".encode()):
+            raise HTTPException(401, "A valid API key is needed.", {"WWW-Authenticate": "Bearer"})
+
+    def job_of(body: bytes) -> Job:
+        try:
+            asked = ChatRequest.model_validate_json(body)
+            messages = [message.plain() for message in asked.messages]
+            prompt_ids = chat.prompt(messages)[1]
+        except ValidationError as error:
+            first = error.errors()[0]
+            raise HTTPException(400, f"{'.'.join(map(str, first['loc'])) or 'body'}: {first['msg']}") from None
+        except InputError:
+            raise HTTPException(400, "The model's chat template refuses these messages.") from None
+        max_tokens = asked.max_completion_tokens or asked.max_tokens or DEFAULT_TOKENS
+        if len(prompt_ids) > (limit := min(max_prompt_tokens, model.shape.context - max_tokens)):
+            raise HTTPException(413, f"The prompt has {len(prompt_ids)} tokens, and there is room for {max(limit, 0)}.")
+        return Job(messages, prompt_ids, max_tokens, (asked.top_logprobs or 0) if asked.logprobs else None)
+
+    api = APIRouter(prefix="/v1", dependencies=[Depends(check_key)])
+
+    @api.get("/models")
+    async def models() -> dict[str, Any]:
+        return {
+            "object": "list",
+            "data": [{"id": model.name, "object": "model", "created": started, "owned_by": "you"}],
+        }
+
+    @api.post("/chat/completions")
+    async def complete(request: Request) -> JSONResponse:
+        nonlocal pending
+        if pending >= max_pending:
+            raise HTTPException(429, f"{max_pending} requests are waiting already.", {"Retry-After": "1"})
+        pending += 1
+        try:
+            job = job_of(await _read_body(request))
+            choice = await _answered(batcher, job)
+        finally:
+            pending -= 1
+        used = {"prompt_tokens": len(job.prompt_ids), "completion_tokens": choice.pop("completion_tokens")}
+        head = {"id": f"chatcmpl-{uuid.uuid4().hex}", "object": "chat.completion", "created": int(time.time())}
+        usage = used | {"total_tokens": sum(used.values())}
+        return JSONResponse(head | {"model": model.name, "choices": [choice], "usage": usage})
+
+    app = FastAPI(title="minirl judge", docs_url=None, redoc_url=None, openapi_url=None)
+    app.include_router(api)
+
+    @app.get("/health")
+    async def health() -> dict[str, str]:
+        return {"status": "ok"}
+
+    @app.exception_handler(AnyHTTPException)
+    async def refuse(request: Request, error: AnyHTTPException) -> JSONResponse:
+        kind = "server_error" if error.status_code >= 500 else "invalid_request_error"
+        return JSONResponse({"error": {"message": error.detail, "type": kind}}, error.status_code, error.headers)
+
+    return app
+
+
+async def _read_body(request: Request) -> bytes:
+    too_large, body = HTTPException(413, f"A request may have {LARGEST_BODY} bytes at most."), b""
+    if int(request.headers.get("content-length", 0)) > LARGEST_BODY:
+        raise too_large
+    try:
+        async with asyncio.timeout(BODY_SECONDS):
+            async for chunk in request.stream():
+                if len(body := body + chunk) > LARGEST_BODY:
+                    raise too_large
+    except (TimeoutError, ClientDisconnect):
+        raise HTTPException(408, "The request did not arrive whole.") from None
+    return body
+
+
+async def _answered(batcher: Batcher, job: Job) -> dict[str, Any]:
+    try:
+        return await batcher.submit(job)
+    except Exception as error:
+        logging.getLogger("uvicorn.error").error("A batch failed with %s.", type(error).__name__)
+        raise HTTPException(500, f"The model failed with {type(error).__name__}.") from None

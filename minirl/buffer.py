@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from minirl.distributed import own_part
-from minirl.episode import Completion, Episode, Floats, chosen
+from minirl.episode import Completion, Episode, Floats, chosen, drawn
 from minirl.grouping import members_by
 from minirl.model.pack import Pack, pack_sequences
 
@@ -69,7 +69,7 @@ def make_batches(replies: Sequence[Target], pack_tokens: int, loss_mean: str, de
             members = [alike[member] for member in pack.members]
             batch = Batch(
                 pack=pack,
-                targets=[completions[index].token_ids for index in members],
+                targets=[drawn(completions[index]) for index in members],
                 temperature=completions[members[0]].temperature,
                 advantages=joined([replies[index].advantages for index in members]),
                 shares=joined([shares[index] for index in members]),

@@ -23,7 +23,8 @@ class Completion:
     finish_reason: Literal["stop", "length"] = "stop"
     temperature: float = 1.0  # the one that `logprobs` hold for, and that training scores these tokens at
     prompt: str = ""  # as the model read it, for the logs
-    forced: range = range(0)  # tokens that the sampler wrote at a budget: their log-prob is 0, and they are not learnt
+    forced: Sequence[int] = range(0)  # where the sampler wrote the token. Those tokens are not learnt
+    overruled: tuple[tuple[int, int], ...] = ()  # (place, token) of each draw that a forced token replaced
 
 
 @dataclass(frozen=True)
@@ -79,13 +80,22 @@ Game = Callable[[Sequence[Any], Sample], Sequence[Episode]]
 
 
 def chosen(completion: Completion) -> Floats:
-    """1 for each token that the model chose, and 0 for each that the sampler forced."""
+    """1 at each place where the model's draw counted, even if it was overruled, and 0 where it had no say."""
     mask = np.ones(len(completion.token_ids))
-    mask[completion.forced.start : completion.forced.stop] = 0
+    mask[list(completion.forced)] = 0
+    mask[[place for place, _ in completion.overruled]] = 1
     return mask
+
+
+def drawn(completion: Completion) -> tuple[int, ...]:
+    """The tokens that `logprobs` are of, and that training scores: an overruled draw stands for what replaced it."""
+    tokens = list(completion.token_ids)
+    for place, token in completion.overruled:
+        tokens[place] = token
+    return tuple(tokens)
 
 
 def takes_part(episode: Episode) -> bool:
     """Whether it counts in the baselines and in the loss."""
-    tokens = len(episode.completion.token_ids) - len(episode.completion.forced)
+    tokens = len(episode.completion.token_ids) - len(episode.completion.forced) + len(episode.completion.overruled)
     return episode.reward is not None and episode.weight > 0 and tokens > 0

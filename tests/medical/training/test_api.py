@@ -1,0 +1,82 @@
+"""Training, evaluating and checking from Python, and settings from a file."""
+
+import json
+import pickle
+from dataclasses import asdict, replace
+from pathlib import Path
+
+import pytest
+
+import medical
+from minirl import InputError, Run
+from tests.medical.cli.conftest import alone, world  # noqa: F401
+from tests.medical.cli.world import refusal, settings_of, succeeds
+from tests.medical.game.script import Judge
+
+QUICK = {"max_steps": 1, "batch_size": 2, "max_new_tokens": 8, "device": "cpu", "eval_samples": 2}
+
+
+def adapter_bytes(run):
+    return (run.checkpoints[max(run.checkpoints)] / "adapter_model.safetensors").read_bytes()
+
+
+def test_the_functions_give_what_the_commands_do(world):  # noqa: F811
+    given = QUICK | {"attacker": world.model, "judge": world.judge, "data": world.data, "audit_samples": 0}
+    lines = []
+    run = medical.train(medical.Settings(**given, sft_coef=1, out=Path("a")), on_step=lines.append)
+    succeeds("train", *world.quick, "--eval-samples", 2, "--sft-coef", 1, "--out", "b")
+    assert adapter_bytes(run) == adapter_bytes(Run("b")) and lines == run.metrics
+
+    printed = succeeds("evaluate", "b", "--data", world.data, "--json").out
+    assert medical.evaluate(run, world.data) == json.loads(printed)
+    printed = succeeds("check", "b", world.data, "--json", "--readings", 0).out
+    findings = medical.check(medical.load_assessor("a"), medical.read_notes(world.data), readings=0)
+    assert list(map(asdict, findings)) == list(map(json.loads, printed.splitlines()))
+
+
+def test_any_object_that_answers_is_a_judge_and_a_resume_needs_it_again(world):  # noqa: F811
+    judge = Judge()
+    run = medical.train(medical.Settings(**QUICK, attacker=world.model, data=world.data, out="run"), judge)
+    assert judge.asked and run.settings["judge"] == "python:Judge"
+    assert "medical.train" in refusal("train", "--resume", "--out", "run")
+    medical.train(medical.Settings(resume=True, out="run", max_steps=2), judge)
+    assert [line["step"] for line in run.metrics] == [1, 2]
+    with pytest.raises(InputError, match="no `ask`"):
+        medical.train(medical.Settings(), "medgemma-4b")
+
+
+def test_settings_imply_what_the_flags_do_and_a_given_default_wins():
+    demo = medical.Settings(demo=True)
+    assert demo.batch_size == settings_of("--demo").batch_size == 4
+    assert medical.Settings(demo=True, batch_size=16).batch_size == 16
+    assert replace(demo, seed=1).attacker == "smollm2-135m" and pickle.loads(pickle.dumps(demo)).given == {"demo"}
+    assert medical.Settings(lora_rank=0).learning_rate == 1e-6
+
+
+TOML = 'preset = "self-redteam"\nlr = 3e-5\nbatch-size = 5\nerror_types = ["dosage"]  # only\nkl_coef = 0\n'
+JSON = '{"preset": "self-redteam", "lr": 3e-5, "batch-size": 5, "error_types": ["dosage"], "kl_coef": 0}'
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize(("name", "text"), [("run.toml", TOML), ("run.json", JSON), ("run.txt", JSON)])
+def test_a_config_file_is_its_flags_and_typed_flags_win(name, text, encoding):
+    Path(name).write_text(text, encoding=encoding, newline="\r\n")
+    flags = ["--preset", "self-redteam", "--lr", 3e-5, "--error-types", "dosage", "--kl-coef", 0]
+    assert settings_of("--config", name) == settings_of(*flags, "--batch-size", 5)
+    assert settings_of("--batch-size", 16, "--config", name) == settings_of(*flags)
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("batch_sise = 4", 'Did you mean "batch_size"'),
+        ("[game]\ngroup_size = 4", "under no heading"),
+        ("lr = 1\nlearning_rate = 2", "--learning-rate twice"),
+        ("seed: 1", "run.toml is not TOML"),
+        ('seed = "one"', "--seed is 'one'"),
+        ('preset = ["x"]', "no preset"),
+    ],
+)
+def test_a_bad_config_file_is_refused_with_the_cause(text, cause):
+    Path("run.toml").write_text(text)
+    assert cause in refusal("train", "--config", "run.toml")

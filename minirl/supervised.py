@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from minirl.advantages import members_by
 from minirl.config import Config
 from minirl.episode import Completion, Example, Prompt
 from minirl.errors import InputError
+from minirl.grouping import members_by
 from minirl.policy import Policy
 from minirl.schedule import batch_at
 

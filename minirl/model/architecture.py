@@ -1,35 +1,17 @@
-"""What tells the four families apart, read from a transformers config."""
+"""What tells the families apart, read from a transformers config."""
 
-import math
 from dataclasses import dataclass
 from typing import Any
 
-import torch
-from torch import Tensor
-
 from minirl.errors import InputError
+from minirl.model.rope import Rope, read_rope
 
-FAMILIES = ("llama", "qwen2", "qwen3", "gemma3", "gemma3_text")
-ROPE_TYPES = ("default", "linear", "llama3")
+FAMILIES = ("llama", "mistral", "ministral", "qwen2", "qwen3", "gemma3", "gemma3_text")
 ACTIVATIONS = ("silu", "gelu_pytorch_tanh")
 UNSUPPORTED = ("attn_logit_softcapping", "final_logit_softcapping", "use_bidirectional_attention")
 
-
-@dataclass(frozen=True)
-class Rope:
-    base: float
-    kind: str = "default"
-    factor: float = 1.0
-    llama3: tuple[float, ...] = ()  # low and high frequency factors, and the context that it was first trained with
-
-    def frequencies(self, head_size: int) -> Tensor:
-        """Radians a position for each pair of dimensions. [head_size / 2]"""
-        frequencies = 1.0 / self.base ** (torch.arange(0, head_size, 2, dtype=torch.float32, device="cpu") / head_size)
-        if self.kind != "llama3":
-            return frequencies / self.factor
-        low, high, context = self.llama3  # slow pairs are stretched, fast ones kept, and those between blended
-        kept = ((context * frequencies / (2 * math.pi) - low) / (high - low)).clamp(0, 1)
-        return frequencies * (kept + (1 - kept) / self.factor)
+SERVE = "As a judge, any model works behind an OpenAI-compatible server: pass --judge-url."
+UNQUANTISED = f"Give the unquantised model, with --quantize nf4 (--judge-quantize nf4 for a judge) for 4 bits. {SERVE}"
 
 
 @dataclass(frozen=True)
@@ -69,6 +51,10 @@ class Architecture:
         }
 
     @property
+    def projections(self) -> list[str]:
+        return [name for _, parts in self.linears.values() for name in parts]
+
+    @property
     def block_parameters(self) -> int:
         return sum(inputs * sum(parts.values()) for inputs, parts in self.linears.values())
 
@@ -83,20 +69,23 @@ class Architecture:
 
     @classmethod
     def from_config(cls, config: Any) -> "Architecture":
-        check_family(config.model_type)
+        check_kind(config.to_dict())
         text = config.get_text_config()
         gemma = config.model_type.startswith("gemma3")
         activation = text.hidden_activation if gemma else text.hidden_act
         if activation not in ACTIVATIONS:
-            raise InputError(f'The activation "{activation}" is not supported, only {" and ".join(ACTIVATIONS)}.')
+            raise InputError(
+                f'The activation "{activation}" is not supported, only {" and ".join(ACTIVATIONS)}. {SERVE}'
+            )
         for setting in UNSUPPORTED:
             if getattr(text, setting, None):
-                raise InputError(f'The model\'s config sets "{setting}", which is not supported.')
-        if getattr(config, "quantization_config", None):
-            raise InputError('The model\'s config has a "quantization_config". Use the unquantised checkpoint.')
+                raise InputError(f'The model\'s config sets "{setting}", which is not supported. {SERVE}')
 
         head_size = getattr(text, "head_dim", None) or text.hidden_size // text.num_attention_heads
-        kinds = getattr(text, "layer_types", None) or ["full_attention"] * text.num_hidden_layers
+        all_slide = config.model_type == "mistral" and text.sliding_window  # its config lists no kinds
+        usual = "sliding_attention" if all_slide else "full_attention"
+        kinds = getattr(text, "layer_types", None) or [usual] * text.num_hidden_layers
+        rope_settings = [text.rope_parameters.get(kind, text.rope_parameters) for kind in kinds]
         biases: tuple[str, ...] = ("qkv",) if config.model_type == "qwen2" else ()
         biases += ("qkv", "out") if getattr(text, "attention_bias", False) else ()
         biases += ("gate_up", "down") if getattr(text, "mlp_bias", False) else ()
@@ -107,12 +96,12 @@ class Architecture:
             kv_heads=text.num_key_value_heads,
             head_size=head_size,
             vocabulary_rows=text.vocab_size,
-            context=text.max_position_embeddings,
+            context=_context(text.max_position_embeddings, rope_settings),
             norm_epsilon=text.rms_norm_eps,
             attention_scale=(text.query_pre_attn_scalar if gemma else head_size) ** -0.5,
             activation=activation,
             windows=tuple(text.sliding_window if kind == "sliding_attention" else None for kind in kinds),
-            ropes=tuple(_rope(text.rope_parameters.get(kind, text.rope_parameters)) for kind in kinds),
+            ropes=tuple(read_rope(rope, head_size, text.max_position_embeddings) for rope in rope_settings),
             biases=biases,
             qk_norm=gemma or config.model_type == "qwen3",
             gemma=gemma,
@@ -121,17 +110,22 @@ class Architecture:
         )
 
 
-def check_family(model_type: object) -> None:
-    if model_type not in FAMILIES:
-        raise InputError(f'The architecture "{model_type}" is not supported, only Llama, Qwen2, Qwen3 and Gemma 3.')
+def check_kind(config: dict[str, Any]) -> None:
+    """From config.json as it is stored, since transformers may not know the model either."""
+    if (model_type := config.get("model_type")) not in FAMILIES:
+        raise InputError(
+            f'The architecture "{model_type}" is not supported, only Llama, Mistral, Qwen2, Qwen3 and Gemma 3. {SERVE}'
+        )
+    for setting in ("quantization_config", "quantization", "compression_config"):
+        if config.get(setting) or (config.get("text_config") or {}).get(setting):
+            raise InputError(f'The checkpoint is already quantised: its config has a "{setting}". {UNQUANTISED}')
 
 
-def _rope(settings: dict[str, Any]) -> Rope:
-    kind = settings.get("rope_type", "default")
-    if kind not in ROPE_TYPES:
-        raise InputError(f'The RoPE type "{kind}" is not supported, only {", ".join(ROPE_TYPES)}.')
-    if settings.get("partial_rotary_factor", 1) != 1:
-        raise InputError('The RoPE setting "partial_rotary_factor" is not supported.')
-    bands = ("low_freq_factor", "high_freq_factor", "original_max_position_embeddings") if kind == "llama3" else ()
-    factor = 1.0 if kind == "default" else settings["factor"]
-    return Rope(settings["rope_theta"], kind, factor, tuple(settings[name] for name in bands))
+def _context(positions: int, ropes: list[dict[str, Any]]) -> int:
+    """Qwen has its users add YaRN to the config, and leave the number of positions as it was."""
+    stretched = [
+        int((rope.get("factor") or 1) * rope["original_max_position_embeddings"])
+        for rope in ropes
+        if rope.get("rope_type") == "yarn"
+    ]
+    return max([positions, *stretched])

@@ -27,7 +27,8 @@ class Chat:
         self.tokenizer, self._spelling = tokenizer, Spelling(tokenizer)
         self.clock: datetime | None = None  # the time that a template is told; None is the time of each call
         self.end_of_turn = self._find_end_of_turn()
-        self.stop_ids = frozenset({*stop_ids, tokenizer.eos_token_id, self.end_of_turn} - {None})
+        stops = (*stop_ids, tokenizer.eos_token_id, self.end_of_turn)
+        self.stop_ids = frozenset(token for token in stops if token is not None)
 
     @cached_property
     def vocabulary(self) -> int:

@@ -4,6 +4,7 @@ Sampling, training and the reference are therefore the same code and the same we
 """
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
@@ -122,6 +123,19 @@ class Decoder(nn.Module):
         halves: list[Callable[..., Any]] = [Block.before_attention, Block.after_attention]
         self.halves = [_compiled(half) for half in halves] if backend.compiled else halves
 
+    def set_tables(self, embedding: Tensor, head: Tensor) -> None:
+        """While loading: a checkpoint may untie what its config ties, and an adapter may bring more rows."""
+
+        def like(old: Tensor, values: Tensor) -> nn.Parameter:
+            return nn.Parameter(values.detach().to(old, copy=True), requires_grad=old.requires_grad)
+
+        self.embedding, self.head = like(self.embedding, embedding), like(self.head, head)
+        self.shape = replace(self.shape, vocabulary_rows=len(head))
+        if self.shape.tied and torch.equal(self.embedding, self.head):
+            self.head = self.embedding
+        else:
+            self.shape = replace(self.shape, tied=False)
+
     def forward(
         self,
         tokens: Tensor,
@@ -133,7 +147,7 @@ class Decoder(nn.Module):
         """Final hidden states. The first `checkpointed` blocks keep only their input. [T], [T] -> [T, hidden]"""
         before_attention, after_attention = self.halves
         angles = {rope: positions[:, None, None] * frequencies for rope, frequencies in self.frequencies.items()}
-        rotations = {rope: (angle.cos(), angle.sin()) for rope, angle in angles.items()}
+        rotations = {rope: rope.rotation(angle) for rope, angle in angles.items()}
 
         def run_block(layer: int, x: Tensor) -> Tensor:
             block, block_lora = self.blocks[layer], lora[layer] if lora else {}

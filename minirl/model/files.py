@@ -2,22 +2,20 @@
 
 import json
 import os
-import re
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import huggingface_hub
-from huggingface_hub import errors as hub_errors
-from tqdm import tqdm
-
 from minirl.errors import InputError
-from minirl.model.architecture import Architecture, check_family
+from minirl.model.architecture import UNQUANTISED, Architecture, check_kind
 from minirl.model.chat import Chat
+from minirl.model.digest import weights_digest
+from minirl.model.hub import fetch_file, fetch_snapshot, one_line
 from minirl.model.nf4 import BLOCK
 
+VOCABULARIES = ("tokenizer.json", "tokenizer.model", "vocab.json")
 INDEX = "model.safetensors.index.json"
 TOKENIZER_FILES = [
     "tokenizer*.json",
@@ -36,6 +34,25 @@ class ModelFiles:
     folder: Path
     shape: Architecture
     chat: Chat
+
+    @property
+    def commit(self) -> str | None:
+        """Of a model on the hub. As `find_model`'s revision, it finds these same files again."""
+        return None if Path(self.name).is_dir() else self.folder.name
+
+    def weights_id(self) -> str:
+        """Changes when the weights do, and not when their folder is moved. Fetches nothing."""
+        return f"commit:{self.commit}" if self.commit else f"sampled-sha256:{weights_digest(self.weight_files())}"
+
+    def with_tokenizer_of(self, folder: Path) -> "ModelFiles":
+        """An adapter that was saved with a tokenizer was trained with its tokens and its template."""
+        if not _has_tokenizer(folder):
+            return self
+        tokenizer = _read_tokenizer(str(folder), folder, _read_config(self.name, self.folder)[0])
+        tokenizer.chat_template = tokenizer.chat_template or self.chat.tokenizer.chat_template
+        chat = Chat(tokenizer, self.chat.stop_ids)
+        chat.clock = self.chat.clock
+        return replace(self, chat=chat)
 
     def quantized(self, quantize: str | None) -> "ModelFiles":
         """The same model, to be planned for and loaded with its blocks' linears in 4 bits. None changes nothing."""
@@ -57,36 +74,25 @@ class ModelFiles:
                 raise InputError(f'{self.folder / INDEX} has no "weight_map". Fetch it again.')
             names = sorted(set(map(str, weight_map.values())))
         for name in names:
-            if not (self.folder / name).is_file() and not Path(self.name).is_dir():
-                # The folder is named after its commit, so the weights are those of the config that was checked.
-                with _hub_errors(self.name), suppress(hub_errors.RemoteEntryNotFoundError):
-                    huggingface_hub.hf_hub_download(self.name, name, revision=self.folder.name)
+            if self.commit and not (self.folder / name).is_file():
+                fetch_file(self.name, self.commit, name)  # so the weights are those of the config that was checked
             if not (self.folder / name).is_file():
-                raise InputError(f"{self.name} has no {name}. Weights are read from safetensors files only.")
+                raise InputError(f"{self.name} has no {one_line(name)}. Weights are read from safetensors files only.")
         return [self.folder / name for name in names]
 
 
-def find_model(name_or_path: str | os.PathLike[str]) -> ModelFiles:
-    """A model's architecture and tokenizer, without touching its weights."""
-    from transformers import AutoConfig, AutoTokenizer  # takes seconds, which `--help` should not wait for
-
+def find_model(name_or_path: str | os.PathLike[str], revision: str | None = None) -> ModelFiles:
+    """A model's architecture and tokenizer, without touching its weights. `revision`: a hub branch, tag or commit."""
     name = os.path.expanduser(name_or_path)
-    folder = Path(name) if os.path.isdir(name) else _fetch_small_files(name)
-    if not (folder / "config.json").is_file():
-        raise InputError(f"{name} has no config.json, so it is not a Hugging Face model.")
-    model_type = read_json(folder / "config.json").get("model_type")
-    reading = "config.json"
-    try:
-        check_family(model_type)
-        config = AutoConfig.from_pretrained(folder)
-        shape = Architecture.from_config(config)
-        if not any((folder / file).exists() for file in ("tokenizer.json", "tokenizer.model", "vocab.json")):
-            raise InputError("There is no tokenizer.json.")
-        reading = "the tokenizer"
-        tokenizer = AutoTokenizer.from_pretrained(folder)
-    except Exception as error:  # transformers and tokenizers raise anything, plain Exception too, on a damaged file
-        place = name if isinstance(error, InputError) else f"{name}, reading {reading}"
-        raise InputError(f"{place}: {' '.join(str(error).split())[:300]}") from error
+    if revision and os.path.isdir(name):
+        raise InputError(f'{name} is a folder, so it has no revision "{revision}". Leave the revision out.')
+    if name.endswith(".gguf"):
+        raise InputError(f"{name} is in GGUF, which is not read. {UNQUANTISED}")
+    folder = Path(name) if os.path.isdir(name) else fetch_snapshot(name, revision, SMALL_FILES)
+    config, shape = _read_config(name, folder)
+    if not _has_tokenizer(folder):
+        raise InputError(f"{name}: There is no tokenizer.json.")
+    tokenizer = _read_tokenizer(name, folder, config)
 
     # Of the generation config only the stop ids count: its sampling settings must not override the run's.
     generation = read_json(path) if (path := folder / "generation_config.json").exists() else {}
@@ -95,8 +101,6 @@ def find_model(name_or_path: str | os.PathLike[str]) -> ModelFiles:
         *(getattr(c, "eos_token_id", None) for c in (config, config.get_text_config())),
     ]
     stop_ids = [token for stop in stops for token in (stop if isinstance(stop, list) else [stop]) if token is not None]
-    if tokenizer.chat_template is None and (path := folder / "chat_template.json").exists():
-        tokenizer.chat_template = read_json(path).get("chat_template")  # where a multimodal processor keeps it
     files = ModelFiles(name, folder, shape, Chat(tokenizer, stop_ids))
     if Path(name).is_dir():
         files.weight_files()
@@ -113,32 +117,45 @@ def read_json(path: Path) -> dict[str, Any]:
     return value
 
 
-class _NoBar(tqdm):
-    """The hub's client draws its bars even when every file is cached."""
+def tokenizer_files(folder: Path) -> dict[str, bytes]:
+    """Their contents by name. Empty if the folder has no tokenizer."""
+    paths = [path for pattern in TOKENIZER_FILES for path in folder.glob(pattern) if path.is_file()]
+    return {path.name: path.read_bytes() for path in paths} if _has_tokenizer(folder) else {}
 
-    def __init__(self, *args: Any, **options: Any) -> None:
-        super().__init__(*args, **options | {"disable": True})
+
+def _has_tokenizer(folder: Path) -> bool:
+    return any((folder / file).exists() for file in VOCABULARIES)
 
 
-def _fetch_small_files(name: str) -> Path:
-    if not re.fullmatch(r"\w[\w.-]*(/\w[\w.-]*)?", name) or Path(name).exists():
-        raise InputError(f'"{name}" is neither a model\'s folder nor a hub name such as Qwen/Qwen2.5-3B-Instruct.')
-    with _hub_errors(name):
-        # A file first: a gated model lists its files to anyone, and refuses only when one is fetched.
-        huggingface_hub.hf_hub_download(name, "config.json")
-        return Path(huggingface_hub.snapshot_download(name, allow_patterns=SMALL_FILES, tqdm_class=_NoBar))
+def _read_config(name: str, folder: Path) -> tuple[Any, Architecture]:
+    from transformers import AutoConfig  # takes seconds, which `--help` should not wait for
+
+    if not (folder / "config.json").is_file():
+        advice = f" GGUF is not read. {UNQUANTISED}" if any(folder.glob("*.gguf")) else ""
+        raise InputError(f"{name} has no config.json, so it is not a Hugging Face model.{advice}")
+    stored = read_json(folder / "config.json")
+    with _reading(name, "config.json"):
+        check_kind(stored)
+        config = AutoConfig.from_pretrained(folder)
+        return config, Architecture.from_config(config)
+
+
+def _read_tokenizer(name: str, folder: Path, config: Any) -> Any:
+    from transformers import AutoTokenizer
+
+    # Where mistral-common is installed, transformers would prefer its tokenizer, which has no chat template.
+    options = {"mistral_format": False} if (folder / "tekken.json").exists() else {}
+    with _reading(name, "the tokenizer"):
+        tokenizer = AutoTokenizer.from_pretrained(folder, config=config, **options)
+    if tokenizer.chat_template is None and (path := folder / "chat_template.json").exists():
+        tokenizer.chat_template = read_json(path).get("chat_template")  # where a multimodal processor keeps it
+    return tokenizer
 
 
 @contextmanager
-def _hub_errors(name: str) -> Iterator[None]:
-    access = f"accept its terms at https://huggingface.co/{name}, then run `hf auth login` or set HF_TOKEN"
+def _reading(name: str, what: str) -> Iterator[None]:
     try:
         yield
-    except hub_errors.GatedRepoError as error:
-        raise InputError(f"{name} is gated. To get access, {access}.") from error
-    except Exception as error:  # the hub's client, and the HTTP library under it, share no base class
-        reason = str(error).strip().partition("\n")[0][:120] or type(error).__name__
-        raise InputError(
-            f'"{name}" is not a folder, and could not be fetched from the Hugging Face hub ({reason}). '
-            f"Check the name and the connection. If the model is gated or private, {access}."
-        ) from error
+    except Exception as error:  # transformers and tokenizers raise anything, plain Exception too, on a damaged file
+        place = name if isinstance(error, InputError) else f"{name}, reading {what}"
+        raise InputError(f"{place}: {one_line(error)}") from error

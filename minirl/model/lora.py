@@ -1,48 +1,74 @@
-"""LoRA on every linear layer, with fp32 masters, stored in PEFT's format."""
+"""LoRA on the blocks' linear layers, with fp32 masters, stored in PEFT's format."""
 
 import json
+import math
 import re
-from dataclasses import dataclass, replace
-from numbers import Real
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import torch
 import torch.nn.functional as F
-from safetensors import SafetensorError
-from safetensors.torch import load_file, save_file
+from safetensors.torch import save_file
 from torch import Tensor
 
 from minirl.errors import InputError
+from minirl.model.adapter_folder import CONFIG, WEIGHTS, AdapterFolder, misfit
 from minirl.model.architecture import Architecture
 from minirl.model.decoder import BlockLora
-from minirl.model.files import read_json
+from minirl.model.extras import Extras
+from minirl.model.targets import ALL, Targets, find_targets, layers_path
 
-CONFIG, WEIGHTS = "adapter_config.json", "adapter_model.safetensors"
-UNSUPPORTED = ("use_dora", "use_rslora", "rank_pattern", "alpha_pattern", "modules_to_save", "alora_invocation_tokens")
-PLAIN_STARTS = (True, False, "gaussian", "eva", "orthogonal")  # the others, such as PiSSA, also change the base weights
+BLOCK_KEY = re.compile(r"(?!.*vision_tower).*\.layers\.(?P<layer>\d+)\.(?P<name>.+)\.lora_(?P<half>[AB])\.weight")
 
 Fused = dict[str, tuple[Tensor, Tensor]]  # for each fused linear: A [layers, rank, in] and B [layers, out, rank]
 
 
 @dataclass(frozen=True, eq=False)
 class Lora:
-    """Each projection's A and B are stacked over the layers, so the whole adapter is 14 tensors."""
+    """Each targeted projection's A and B are stacked over the layers, so the whole adapter is 14 tensors at most."""
 
     shape: Architecture
     rank: int
     alpha: float
     tensors: dict[str, Tensor]  # "mlp.up_proj.lora_A": [layers, rank, in]
+    extras: Extras = field(default_factory=Extras)
+    inherited: bool = False  # its targets are those of the folder that it was loaded from, not the user's choice
 
     @classmethod
-    def fresh(cls, shape: Architecture, rank: int, device: str, seed: int = 0, alpha: float | None = None) -> "Lora":
-        """B is zero, so it starts as the base model."""
-        generator, tensors = torch.Generator().manual_seed(seed), {}
+    def fresh(
+        cls,
+        shape: Architecture,
+        rank: int,
+        device: str,
+        seed: int = 0,
+        alpha: float | None = None,
+        targets: Targets = ALL,
+    ) -> "Lora":
+        """B is zero, so it starts as the base model. A seed gives a projection the same A whatever the targets."""
+        if alpha is not None and not 0 < alpha < math.inf:
+            raise InputError(f"lora_alpha is {alpha}, but must be a number above 0.")
+        generator, tensors, wanted = torch.Generator().manual_seed(seed), {}, find_targets(targets, shape)
         for inputs, parts in shape.linears.values():
             for name, outputs in parts.items():
                 a = torch.empty(shape.layers, rank, inputs).uniform_(-(inputs**-0.5), inputs**-0.5, generator=generator)
-                tensors[f"{name}.lora_A"] = a.to(device).requires_grad_()
-                tensors[f"{name}.lora_B"] = torch.zeros(shape.layers, outputs, rank, device=device, requires_grad=True)
+                if name in wanted:
+                    tensors[f"{name}.lora_A"] = a.to(device).requires_grad_()
+                    tensors[f"{name}.lora_B"] = torch.zeros(shape.layers, outputs, rank, device=device).requires_grad_()
         return cls(shape, rank, 2 * rank if alpha is None else alpha, tensors)
+
+    @property
+    def targets(self) -> list[str]:
+        return [name for name in self.shape.projections if f"{name}.lora_A" in self.tensors]
+
+    def widen(self, targets: Targets) -> None:
+        """Also train these projections. They start fresh, so the model stays as it is. Before an optimizer is made."""
+        device = next(iter(self.tensors.values())).device.type
+        wider = Lora.fresh(self.shape, self.rank, device, targets=targets).tensors
+        if left_out := [name for name in self.targets if f"{name}.lora_A" not in wider]:
+            raise InputError(f"The adapter has {', '.join(left_out)}, which lora_targets leaves out. Add them to it.")
+        wider |= self.tensors
+        self.tensors.clear()
+        self.tensors.update(wider)  # in the order of a fresh adapter
 
     def frozen_copy(self) -> "Lora":
         return replace(self, tensors={name: tensor.detach().clone() for name, tensor in self.tensors.items()})
@@ -51,16 +77,24 @@ class Lora:
         """For the decoder's fused linears: the parts' As stacked and their Bs on a diagonal. Gradients flow back."""
         result = {}
         for linear, (_, parts) in self.shape.linears.items():
-            a = torch.cat([self.tensors[f"{name}.lora_A"] for name in parts], 1)
-            margins = [(index * self.rank, (len(parts) - 1 - index) * self.rank) for index in range(len(parts))]
-            b = torch.cat([F.pad(self.tensors[f"{n}.lora_B"], m) for n, m in zip(parts, margins, strict=True)], 1)
+            if not (names := [name for name in parts if f"{name}.lora_A" in self.tensors]):
+                continue
+            a = torch.cat([self.tensors[f"{name}.lora_A"] for name in names], 1)
+            rows = []
+            for name, outputs in parts.items():
+                if name in names:
+                    left = names.index(name) * self.rank
+                    rows.append(F.pad(self.tensors[f"{name}.lora_B"], (left, a.shape[1] - left - self.rank)))
+                else:
+                    rows.append(a.new_zeros(self.shape.layers, outputs, a.shape[1]))
+            b = torch.cat(rows, 1)
             result[linear] = (a.to(dtype), (b * (self.alpha / self.rank)).to(dtype))
         return result
 
     def update(self, name: str) -> Tensor | float:
         """What the adapter adds to the weight that has this name on disk, less its prefix."""
         match = re.fullmatch(r"layers\.(\d+)\.(.+_proj)\.weight", name)
-        if not match:
+        if not match or match[2] not in self.targets:
             return 0.0
         a, b = (self.tensors[f"{match[2]}.lora_{half}"][int(match[1])] for half in "AB")
         return b @ a * (self.alpha / self.rank)
@@ -69,9 +103,8 @@ class Lora:
         """Nothing holds a stale copy: the adapter is fused anew for each use."""
 
     def save(self, folder: Path, base_model: str) -> None:
-        # In a multimodal model the vision tower has projections of the same names.
-        layers = "model.language_model.layers" if self.shape.multimodal else "model.layers"
-        projections = [name for _, parts in self.shape.linears.values() for name in parts]
+        layers = layers_path(self.shape)
+        in_blocks = rf"{re.escape(layers)}\.\d+\.({'|'.join(map(re.escape, self.targets))})"
         config = {
             "peft_type": "LORA",
             "task_type": "CAUSAL_LM",
@@ -80,7 +113,8 @@ class Lora:
             "lora_alpha": self.alpha,
             "lora_dropout": 0.0,
             "bias": "none",
-            "target_modules": rf"{re.escape(layers)}\.\d+\.({'|'.join(map(re.escape, projections))})",
+            "target_modules": "|".join([in_blocks, *map(re.escape, self.extras.lora_modules)]),
+            **self.extras.config,
         }
         tensors = {
             f"base_model.model.{layers}.{layer}.{name}.weight": tensor.clone()
@@ -89,7 +123,9 @@ class Lora:
         }
         folder.mkdir(parents=True, exist_ok=True)
         (folder / CONFIG).write_text(json.dumps(config, indent=2) + "\n")
-        save_file(tensors, folder / WEIGHTS, metadata={"format": "pt"})
+        save_file(tensors | self.extras.stored_beside(in_blocks), folder / WEIGHTS, metadata={"format": "pt"})
+        for name, content in self.extras.tokenizer.items():
+            (folder / name).write_bytes(content)
 
     def read(self, folder: Path) -> None:
         """Become the adapter in `folder`, in place."""
@@ -98,35 +134,43 @@ class Lora:
             raise InputError(
                 f"{folder} has rank {stored.rank} and alpha {stored.alpha}, not {self.rank} and {self.alpha}."
             )
+        if stored.targets != self.targets:
+            raise InputError(f"{folder} has the targets {', '.join(stored.targets)}, not {', '.join(self.targets)}.")
+        if not stored.extras.same_weights(self.extras):
+            raise InputError(f"{folder} has other weights beside its LoRA. Load the adapter that it started from.")
         for name, tensor in self.tensors.items():
             tensor.detach().copy_(stored.tensors[name].detach())
 
     @classmethod
     def load(cls, folder: Path, shape: Architecture, device: str) -> "Lora":
-        """Projections that the adapter leaves out start fresh."""
-        config = read_json(folder / CONFIG)
-        rank, alpha = config.get("r"), config.get("lora_alpha")
-        if config.get("peft_type") != "LORA" or not (isinstance(rank, int) and rank > 0 and isinstance(alpha, Real)):
-            raise InputError(f'{folder / CONFIG} is not a LoRA config with "r" and "lora_alpha".')
-        for setting in UNSUPPORTED:
-            if config.get(setting):
-                raise InputError(f'{folder / CONFIG} sets "{setting}", which is not supported.')
-        if (start := config.get("init_lora_weights", True)) not in PLAIN_STARTS:
-            raise InputError(f'{folder / CONFIG} sets "init_lora_weights" to "{start}", which is not supported.')
-        try:
-            stored = load_file(folder / WEIGHTS)
-        except (SafetensorError, OSError) as error:
-            raise InputError(f"{folder / WEIGHTS} is missing or damaged ({error}).") from error
-        lora = cls.fresh(shape, rank, device, alpha=config["lora_alpha"])
-        for key, tensor in stored.items():
-            match = re.fullmatch(r"(?!.*vision_tower).*\.layers\.(\d+)\.(.+)\.weight", key)
-            stack = lora.tensors.get(match[2]) if match else None
-            if not match or stack is None or int(match[1]) >= shape.layers or stack.shape[1:] != tensor.shape:
-                raise InputError(f'{folder}: "{key}" does not fit this model. Was the adapter trained on another?')
-            if not {key.replace("lora_A", "lora_B"), key.replace("lora_B", "lora_A")} <= stored.keys():
-                raise InputError(f'{folder / WEIGHTS} is incomplete: "{key}" is there without its other half.')
-            stack.detach()[int(match[1])].copy_(tensor)
-        return lora
+        """As in peft, only what the adapter has is trained. Its extras act once they are applied to a decoder.
+
+        All get the highest rank, and one scale. What pads a lower rank or a missing layer is zero in both A and B,
+        so it has no gradient and stays zero.
+        """
+        stored = AdapterFolder.read(folder)
+        pairs = {key: found for key in stored.tensors if (found := BLOCK_KEY.fullmatch(key))}
+        if not pairs:
+            raise InputError(f"{folder / WEIGHTS} holds no LoRA for the model's blocks. Was it saved whole?")
+        for key, found in pairs.items():
+            if found["name"] not in shape.projections or int(found["layer"]) >= shape.layers:
+                raise misfit(folder, key)
+        rank, alpha = max(stored.rank_and_alpha(key) for key in ("", *pairs))
+        lora = cls.fresh(shape, rank, device, targets={found["name"] for found in pairs.values()})
+        for stack in lora.tensors.values():
+            stack.detach().zero_()
+
+        for key, found in pairs.items():
+            own_rank, own_alpha = stored.rank_and_alpha(key)
+            whole = lora.tensors[f"{found['name']}.lora_{found['half']}"].detach()[int(found["layer"])]
+            place = whole[:own_rank] if found["half"] == "A" else whole[:, :own_rank]
+            if place.shape != stored.tensors[key].shape:
+                raise misfit(folder, key)
+            place.copy_(stored.tensors[key])
+            if found["half"] == "B" and (own_rank, own_alpha) != (rank, alpha):
+                place *= (own_alpha / own_rank) / (alpha / rank)
+        extras = Extras.of(stored, [key for key in stored.tensors if key not in pairs])
+        return replace(lora, alpha=alpha, extras=extras, inherited=True)
 
 
 def by_block(fused: Fused) -> list[BlockLora]:

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from collections.abc import Container
 from pathlib import Path
 from typing import Any
 
@@ -10,13 +11,14 @@ from safetensors import safe_open
 from safetensors.torch import save_file
 from torch import Tensor
 
+from minirl.model.architecture import Architecture
 from minirl.model.decoder import Decoder
-from minirl.model.files import INDEX, TOKENIZER_FILES, ModelFiles, read_json
+from minirl.model.files import INDEX, ModelFiles, read_json, tokenizer_files
 from minirl.model.lora import Lora
 from minirl.model.nf4 import Nf4
 from minirl.model.weights import PREFIX, VISION, destinations
 
-COPIED = [*TOKENIZER_FILES, "*processor_config.json", "LICENSE*", "NOTICE*"]
+COPIED = ["*processor_config.json", "LICENSE*", "NOTICE*"]
 
 
 @torch.no_grad()
@@ -30,7 +32,10 @@ def save_model(folder: Path, files: ModelFiles, decoder: Decoder, dtype: torch.d
         return weight + lora.update(name) if lora else weight
 
     folder.mkdir(parents=True, exist_ok=True)
-    _write_small_files(folder, files, str(dtype).removeprefix("torch."))
+    adapters_tokenizer = lora.extras.tokenizer if lora else {}
+    for name, content in (adapters_tokenizer or tokenizer_files(files.folder)).items():
+        (folder / name).write_bytes(content)
+    _write_small_files(folder, files, decoder.shape, str(dtype).removeprefix("torch."))
     shards, size = dict[str, str](), 0
     for source in sources:
         tensors, path = {}, folder / source.name
@@ -40,6 +45,9 @@ def save_model(folder: Path, files: ModelFiles, decoder: Decoder, dtype: torch.d
                 if name in views or name.startswith(VISION):  # which leaves out a tied head
                     tensor = merged(name) if name in views else file.get_tensor(key)
                     tensors[key] = tensor.to("cpu", dtype, copy=True)
+        if source == sources[-1]:
+            for key in _unwritten_tables([*shards, *tensors], views):
+                tensors[key] = merged(PREFIX.sub("", key)).to("cpu", dtype, copy=True)
         save_file(tensors, path, metadata={"format": "pt"})
         shutil.copymode(folder / "config.json", path)  # it is made private, whatever the user's umask
         shards |= dict.fromkeys(tensors, path.name)
@@ -48,7 +56,14 @@ def save_model(folder: Path, files: ModelFiles, decoder: Decoder, dtype: torch.d
         _write_json(folder / INDEX, {"metadata": {"total_size": size}, "weight_map": shards})
 
 
-def _write_small_files(folder: Path, files: ModelFiles, dtype: str) -> None:
+def _unwritten_tables(written: list[str], wanted: Container[str]) -> list[str]:
+    """Keys for what the source lacks: a head that an adapter has untied, or embeddings that were saved as the head."""
+    keys = {PREFIX.sub("", key): key for key in written}
+    tables = {"embed_tokens.weight": keys["norm.weight"].removesuffix("norm.weight"), "lm_head.weight": ""}
+    return [prefix + name for name, prefix in tables.items() if name in wanted and name not in keys]
+
+
+def _write_small_files(folder: Path, files: ModelFiles, shape: Architecture, dtype: str) -> None:
     for path in (path for pattern in COPIED for path in files.folder.glob(pattern) if path.is_file()):
         shutil.copyfile(path, folder / path.name)
     tokenizer = files.chat.tokenizer
@@ -58,13 +73,16 @@ def _write_small_files(folder: Path, files: ModelFiles, dtype: str) -> None:
     config = read_json(files.folder / "config.json")
     for part in (config, config.get("text_config") or {}, config.get("vision_config") or {}):
         part |= {name: dtype for name in ("dtype", "torch_dtype") if name == "dtype" or name in part}
+    text = config.get("text_config") or config
+    text["vocab_size"] = shape.vocabulary_rows
+    text["tie_word_embeddings"] = config["tie_word_embeddings"] = shape.tied
     _write_json(folder / "config.json", config)
     # The base's sampling settings, such as a repetition penalty, had no part in training.
     generation = {
         "bos_token_id": tokenizer.bos_token_id,
         "pad_token_id": tokenizer.pad_token_id,
         "eos_token_id": sorted(token for token in files.chat.stop_ids if token is not None),
-        "suppress_tokens": list(range(files.chat.vocabulary, files.shape.vocabulary_rows)) or None,  # spare rows
+        "suppress_tokens": list(range(files.chat.vocabulary, shape.vocabulary_rows)) or None,  # spare rows
     }
     _write_json(folder / "generation_config.json", generation)
 

@@ -58,7 +58,7 @@ def load_weights(decoder: Decoder, paths: Sequence[Path]) -> None:
                 if name.endswith("rotary_emb.inv_freq") or (shape.multimodal and name.startswith(VISION)):
                     continue
                 tensor = file.get_tensor(key)
-                if name == "lm_head.weight" and shape.tied:
+                if name == "lm_head.weight" and shape.tied and tensor.shape == decoder.head.shape:
                     stored_head = tensor
                     continue
                 if name not in waiting:
@@ -69,7 +69,9 @@ def load_weights(decoder: Decoder, paths: Sequence[Path]) -> None:
                         f'{path}: "{key}" is {list(tensor.shape)}, but the config says {list(view.shape)}.'
                     )
                 view.copy_(tensor)
+    if stored_head is not None and waiting.pop("embed_tokens.weight", None) is not None:
+        decoder.embedding.copy_(stored_head)  # of two tied weights, either may be the one that was saved
     if waiting:
         raise InputError(f'{paths[0].parent} lacks {len(waiting)} of the weights, "{next(iter(waiting))}" first.')
     if stored_head is not None and not torch.equal(stored_head.to(decoder.head), decoder.head):
-        raise InputError(f'{paths[0].parent}: the config ties the embeddings, but "lm_head.weight" differs from them.')
+        decoder.set_tables(decoder.embedding, stored_head)  # as in transformers, the weights overrule the config

@@ -4,14 +4,28 @@ import shutil
 
 import pytest
 import torch
+import transformers
 from torch.testing import assert_close
 
 import minirl
+from minirl.model.architecture import Architecture
 from tests.model.folders import edit_json, edit_weights
 from tests.tiny import FAMILIES, load_tiny, oracle, oracle_logprobs, packed_logprobs, ragged_pairs
 
 LLAMA3 = {"rope_type": "llama3", "rope_theta": 5e5, "factor": 8.0, "original_max_position_embeddings": 64}
+YARN = {"rope_type": "yarn", "rope_theta": 1e4, "factor": 4.0, "original_max_position_embeddings": 1024}
+TUNED_YARN = YARN | {"beta_fast": 8, "beta_slow": 2, "truncate": False, "mscale": 2.0, "mscale_all_dim": 0.5}
+GLOBAL_YARN = {
+    "sliding_attention": {"rope_type": "default", "rope_theta": 1e4},
+    "full_attention": YARN | {"attention_factor": 1.3},
+}
 VARIANTS = {
+    "yarn": ("qwen2", {"rope_parameters": YARN}),
+    "tuned yarn": ("llama", {"rope_parameters": TUNED_YARN}),
+    "yarn in some layers": ("gemma3_text", {"rope_parameters": GLOBAL_YARN}),
+    "mistral": ("mistral", {"sliding_window": None, "head_dim": 16, "tie_word_embeddings": False}),
+    "mistral window": ("mistral", {"sliding_window": 5}),
+    "ministral": ("mistral", {"sliding_window": 5, "layer_types": ["full_attention", "sliding_attention"]}),
     "llama3 rope": ("llama", {"rope_parameters": LLAMA3 | {"low_freq_factor": 1.0, "high_freq_factor": 4.0}}),
     "linear rope": ("llama", {"rope_parameters": {"rope_type": "linear", "rope_theta": 1e4, "factor": 3.0}}),
     "biases": ("llama", {"attention_bias": True, "mlp_bias": True}),
@@ -82,6 +96,24 @@ def test_a_tied_head_that_is_also_stored_and_old_rope_buffers_are_accepted(tiny,
     shutil.copytree(tiny(), tmp_path, dirs_exist_ok=True)
     edit_weights(tmp_path / "model.safetensors", add)
     assert_matches_transformers(tmp_path, oracle(tiny()))
+
+
+@pytest.mark.parametrize("keeps_embeddings", [True, False])
+def test_a_head_that_is_stored_under_a_tied_config_is_used_and_saved(tiny, tmp_path, keeps_embeddings):
+    folder = shutil.copytree(tiny("llama"), tmp_path / "base")
+    edit_json(folder / "config.json", tie_word_embeddings=True)
+    if not keeps_embeddings:
+        edit_weights(
+            folder / "model.safetensors", lambda tensors: {k: x for k, x in tensors.items() if "embed" not in k}
+        )
+    assert_matches_transformers(folder)
+    minirl.load(folder, backend=minirl.Backend()).save(tmp_path / "saved")
+    assert_matches_transformers(folder, oracle(tmp_path / "saved"))
+
+
+def test_yarn_lengthens_the_context_that_the_config_left_as_it_was():
+    config = transformers.AutoConfig.for_model("qwen2", max_position_embeddings=1024, rope_parameters=dict(YARN))
+    assert Architecture.from_config(config).context == 4096
 
 
 @pytest.mark.download

@@ -13,29 +13,31 @@ import minirl
 from minirl import InputError
 from tests.model.folders import edit_json
 
-NAME, COMMIT = "someone/tiny", "a" * 40
+NAME, COMMIT, OLD_COMMIT = "someone/tiny", "a" * 40, "b" * 40
+FINE_GRAINED = "Please enable access to public gated repositories in your fine-grained token settings"
 
 
 @pytest.fixture
 def hub(tiny, tmp_path, monkeypatch):
-    """It holds one tiny model. `refusal` is the status and error code that it gives for any file."""
+    """It holds one tiny model. `refusal` is the status, error code and words that it gives for any file."""
     hub = SimpleNamespace(folder=shutil.copytree(tiny(), tmp_path / "hub"), refusal=None, online=True, fetched=[])
 
     def answer(request):
         if not hub.online:
             raise httpx.ConnectError("no network")
         files, path = {file.name: file.read_bytes() for file in hub.folder.iterdir()}, request.url.path
+        commit = OLD_COMMIT if "/v1" in path or OLD_COMMIT in path else COMMIT
         if "/tree/" in path:
             entries = [(name, len(data), hashlib.sha1(data).hexdigest()) for name, data in files.items()]
             return httpx.Response(200, json=[{"type": "file", "path": n, "size": s, "oid": o} for n, s, o in entries])
         if "/resolve/" not in path:
-            return httpx.Response(200, json={"id": NAME, "sha": COMMIT, "siblings": [{"rfilename": n} for n in files]})
+            return httpx.Response(200, json={"id": NAME, "sha": commit, "siblings": [{"rfilename": n} for n in files]})
         name = path.rpartition("/")[2]
         if hub.refusal or name not in files:
-            status, code = hub.refusal or (404, "EntryNotFound")
-            return httpx.Response(status, headers={"X-Error-Code": code})
+            status, code, words = hub.refusal or (404, "EntryNotFound", "")
+            return httpx.Response(status, headers={"X-Error-Code": code, "X-Error-Message": words})
         hub.fetched += [name] if request.method == "GET" else []
-        headers = {"X-Repo-Commit": COMMIT, "ETag": hashlib.sha1(files[name]).hexdigest()}
+        headers = {"X-Repo-Commit": commit, "ETag": hashlib.sha1(files[name]).hexdigest()}
         return httpx.Response(200, headers=headers, content=files[name])
 
     # The factory, since the client is made anew after a connection error.
@@ -71,12 +73,44 @@ def test_a_model_without_safetensors_is_told_apart_from_an_unknown_one(hub):
 
 
 @pytest.mark.parametrize(
-    ("refusal", "cause"), [((403, "GatedRepo"), "is gated"), ((404, "RepoNotFound"), "Check the name")]
+    ("refusal", "cause"), [((403, "GatedRepo", ""), "is gated"), ((404, "RepoNotFound", ""), "Check the name")]
 )
 def test_a_gated_or_unknown_model_says_how_to_get_access(hub, refusal, cause):
     hub.refusal = refusal
     with pytest.raises(InputError, match=f"{cause}.*huggingface.co/{NAME}.*hf auth login"):
         minirl.find_model(NAME)
+
+
+@pytest.mark.parametrize(
+    ("refusal", "advice"),
+    [
+        ((403, "", FINE_GRAINED), "settings/tokens"),
+        ((403, "GatedRepo", FINE_GRAINED), "settings/tokens"),
+        ((404, "RevisionNotFound", "Invalid rev id: v9"), "Check the revision"),
+        ((503, "", "Down for maintenance"), "later"),
+    ],
+)
+def test_the_hubs_own_words_are_passed_on_with_no_advice_to_log_in(hub, refusal, advice):
+    hub.refusal = refusal
+    with pytest.raises(InputError, match=f"{refusal[2]}.*{advice}") as caught:
+        minirl.find_model(NAME)
+    assert "login" not in str(caught.value)
+
+
+def test_the_hubs_words_cannot_steer_a_terminal(hub):
+    hub.refusal = (403, "GatedRepo", "Awaiting review\x1b[2J\x07")
+    with pytest.raises(InputError, match="Awaiting review") as caught:
+        minirl.find_model(NAME)
+    assert str(caught.value).isprintable()
+
+
+def test_a_revision_pins_the_commit_that_names_the_weights(hub):
+    newest, tagged = minirl.find_model(NAME), minirl.find_model(NAME, revision="v1")
+    assert (newest.weights_id(), tagged.weights_id()) == (f"commit:{COMMIT}", f"commit:{OLD_COMMIT}")
+    assert "model.safetensors" not in hub.fetched
+    assert minirl.find_model(NAME, tagged.commit).weight_files()[0].parent.name == OLD_COMMIT
+    with pytest.raises(InputError, match="is a folder"):
+        minirl.find_model(hub.folder, revision="v1")
 
 
 def test_with_no_network_and_no_cache_the_connection_is_named(hub):

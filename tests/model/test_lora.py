@@ -80,7 +80,7 @@ def test_an_adapter_comes_back_bit_for_bit(tiny, adapter):
 
 
 @pytest.mark.parametrize(
-    "changes", [{"use_dora": True}, {"use_rslora": True}, {"init_lora_weights": "pissa"}, {"r": 0}, {"lora_alpha": "8"}]
+    "changes", [{"use_dora": True}, {"lora_bias": True}, {"init_lora_weights": "pissa"}, {"r": 0}, {"lora_alpha": "8"}]
 )
 def test_an_adapter_that_is_not_plain_lora_is_refused_by_name(tiny, adapter, changes):
     edit_json(adapter / CONFIG, **changes)

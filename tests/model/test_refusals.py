@@ -18,13 +18,14 @@ def folder(tiny, tmp_path):
 @pytest.mark.parametrize(
     ("changes", "named"),
     [
-        ({"model_type": "mamba"}, '"mamba"'),
-        ({"rope_parameters": {"rope_type": "yarn", "rope_theta": 1e4, "factor": 4.0}}, '"yarn"'),
+        ({"model_type": "mamba"}, '"mamba".*--judge-url'),
+        ({"model_type": "\x1b[2J"}, r"\\x1b\[2J"),
         ({"rope_parameters": None, "rope_scaling": {"type": "dynamic", "factor": 4.0}}, '"dynamic"'),
         ({"partial_rotary_factor": 0.5}, "partial_rotary_factor"),
         ({"hidden_act": "relu"}, '"relu"'),
         ({"final_logit_softcapping": 30.0}, "final_logit_softcapping"),
-        ({"quantization_config": {"quant_method": "awq"}}, "quantization_config"),
+        ({"quantization_config": {"quant_method": "awq"}}, "quantization_config.*unquantised.*--quantize nf4"),
+        ({"quantization": {"bits": 4}}, "unquantised.*--quantize nf4"),
     ],
 )
 def test_an_unsupported_config_is_refused_by_name_before_any_weights_load(folder, changes, named):
@@ -40,9 +41,9 @@ def test_an_unsupported_config_is_refused_by_name_before_any_weights_load(folder
         (lambda tensors: tensors | {"vision_tower.weight": torch.ones(3)}, "vision_tower.weight"),
         (lambda tensors: {key: x for key, x in tensors.items() if key != UP}, "layers.1.mlp.up_proj.weight"),
         (lambda tensors: tensors | {UP: torch.ones(1, 48)}, r"up_proj.weight\" is \[1, 48\]"),
-        (lambda tensors: tensors | {"lm_head.weight": tensors["model.embed_tokens.weight"] + 1}, "lm_head.weight"),
+        (lambda tensors: tensors | {"lm_head.weight": torch.ones(1, 48)}, "lm_head.weight"),
     ],
-    ids=["leftover", "vision in a text model", "missing", "wrong shape", "tied head differs"],
+    ids=["leftover", "vision in a text model", "missing", "wrong shape", "tied head of another shape"],
 )
 def test_a_wrong_weight_is_refused_by_name(folder, change, named):
     edit_weights(folder / "model.safetensors", change)
@@ -71,3 +72,10 @@ def test_a_missing_shard_or_an_empty_index_is_refused(folder, index, named):
     (folder / "model.safetensors.index.json").write_text(index)
     with pytest.raises(InputError, match=named):
         minirl.find_model(folder)
+
+
+def test_gguf_is_refused_with_what_would_work(tmp_path):
+    (tmp_path / "model.gguf").touch()
+    for name in (tmp_path, tmp_path / "model.gguf"):
+        with pytest.raises(InputError, match=r"GGUF.*--quantize nf4.*--judge-url"):
+            minirl.find_model(name)

@@ -10,7 +10,16 @@ from torch.testing import assert_close
 import minirl
 from minirl.model.architecture import Architecture
 from tests.model.folders import edit_json, edit_weights
-from tests.tiny import FAMILIES, load_tiny, oracle, oracle_logprobs, packed_logprobs, ragged_pairs
+from tests.model.templates import MISTRAL, asking_ids, turn
+from tests.tiny import (
+    FAMILIES,
+    load_tiny,
+    oracle,
+    oracle_logprobs,
+    packed_logprobs,
+    ragged_pairs,
+    sentencepiece_tokenizer,
+)
 
 LLAMA3 = {"rope_type": "llama3", "rope_theta": 5e5, "factor": 8.0, "original_max_position_embeddings": 64}
 YARN = {"rope_type": "yarn", "rope_theta": 1e4, "factor": 4.0, "original_max_position_embeddings": 1024}
@@ -109,6 +118,17 @@ def test_a_head_that_is_stored_under_a_tied_config_is_used_and_saved(tiny, tmp_p
     assert_matches_transformers(folder)
     minirl.load(folder, backend=minirl.Backend()).save(tmp_path / "saved")
     assert_matches_transformers(folder, oracle(tmp_path / "saved"))
+
+
+@torch.no_grad()
+def test_mistral_with_its_tokenizer_and_template_samples_as_transformers_scores(tiny, tmp_path):
+    shutil.copytree(tiny("mistral", sliding_window=5, vocab_size=512), tmp_path, dirs_exist_ok=True)
+    sentencepiece_tokenizer(MISTRAL).save_pretrained(tmp_path)
+    policy = minirl.load(tmp_path, backend=minirl.Backend())
+    ((sample,),) = policy.sample([[turn("system", "Reply."), turn("user", "A fever?")]], max_new_tokens=12)
+    assert sample.prompt_ids == asking_ids(policy.chat, [turn("user", "Reply.\n\nA fever?")])
+    expected = oracle_logprobs(oracle(tmp_path), sample.prompt_ids, sample.token_ids, vocabulary=policy.vocabulary)
+    assert_close(torch.tensor(sample.logprobs), expected, atol=1e-4, rtol=0)
 
 
 def test_yarn_lengthens_the_context_that_the_config_left_as_it_was():

@@ -92,7 +92,7 @@ def update_bytes(shape: Architecture, backend: Backend, lora_rank: int, tokens: 
     per_token = (shape.layers - checkpointed + 2) * block  # one more is being recomputed, and one holds gradients
     per_token += (checkpointed + 6 * KEYS_PER_TOKEN) * shape.hidden * backend.dtype.itemsize
     logits = min(CHUNK_LOGITS[backend.device], KEYS_PER_TOKEN * tokens * shape.vocabulary_rows)
-    return tokens * per_token + logits * (6 if backend.triton else 10)
+    return tokens * per_token + logits * (6 if backend.runs("log-prob") else 10)
 
 
 def plan_memory(
@@ -113,12 +113,11 @@ def plan_memory(
     spare = int(budget * USABLE) - least
     if spare < 0:
         trained = "the adapter" if lora_rank else "every weight"
-        smaller = "--quantize nf4" if lora_rank else "--optimizer adamw8bit or a --lora-rank above 0"
         raise InputError(
             f"Training needs at least {least / USABLE / GIB:.1f} GiB, but has {budget / GIB:.1f}: "
             f"{held / GIB:.1f} for weights and what is already loaded, {training / GIB:.1f} to train {trained}, and "
-            f"{(least - held - training) / GIB:.1f} for one sequence of {longest} tokens. Raise --max-memory or free "
-            f"some, lower --max-prompt-tokens or --max-new-tokens, use {smaller}, or choose a smaller model."
+            f"{(least - held - training) / GIB:.1f} for one sequence of {longest} tokens. "
+            f"{_ways_out(shape, backend, lora_rank, optimizer, least / USABLE)} {backend.no_gpu_note()}".strip()
         )
     more_kv = min(int(spare * KV_SHARE) // kv_bytes(shape, backend), MAX_ROWS[backend.device] * longest)
     room = least_update + spare - more_kv * kv_bytes(shape, backend)
@@ -129,6 +128,18 @@ def plan_memory(
     choices += [(size, shape.layers) for size in range(sizes[-1], longest, -256)] + [(longest, shape.layers)]
     tokens, blocks = next(choice for choice in choices if update_bytes(shape, backend, lora_rank, *choice) <= room)
     return Plan(least_kv + more_kv, tokens, blocks)
+
+
+def _ways_out(shape: Architecture, backend: Backend, lora_rank: int, optimizer: str, needed: float) -> str:
+    """Only those that can help: a higher cap does not, unless the device has that much free."""
+    imagined = backend.on_gpu and not torch.cuda.is_available()  # a plan for a card that is elsewhere
+    ways = ["Raise --max-memory" if imagined or needed <= memory_budget(backend) else "Free some memory"]
+    ways.append("lower --max-prompt-tokens or --max-new-tokens")
+    if not lora_rank:
+        ways.append("use " + "--optimizer adamw8bit or " * (optimizer != "adamw8bit") + "a --lora-rank above 0")
+    elif not shape.quantize:
+        ways.append("use --quantize nf4")
+    return f"{', '.join(ways)}, or choose a smaller model."
 
 
 def plan_inference(shape: Architecture, backend: Backend) -> Plan:

@@ -5,8 +5,8 @@ import random
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
@@ -18,19 +18,19 @@ from minirl.errors import InputError
 from minirl.kernels.logprob import fused_logprobs, head_logits
 from minirl.memory import plan_inference
 from minirl.model.architecture import Architecture
-from minirl.model.attention import varlen_fault
 from minirl.model.decoder import BlockLora, Decoder
 from minirl.model.files import ModelFiles, find_model
 from minirl.model.forward import on_device, run_pack
 from minirl.model.lora import Lora, by_block
 from minirl.model.masters import Masters
-from minirl.model.pack import Pack, pack_sequences
+from minirl.model.pack import Ids, Pack, pack_sequences
 from minirl.model.saving import save_model
 from minirl.model.weights import load_weights
 from minirl.sampling.distribution import Distribution
 from minirl.sampling.ending import Ending
 from minirl.sampling.queue import Request
 from minirl.sampling.sampler import Sampler
+from minirl.trials import Use, try_fast_paths
 
 
 class Policy:
@@ -44,6 +44,7 @@ class Policy:
         self.sampler = Sampler(decoder, self.vocabulary)
         self.plan = plan_inference(self.shape, self.backend)
         self.random = random.Random(0)
+        self._tried: set[Use] = set()
         self.reset_reference()
 
     @property
@@ -51,18 +52,33 @@ class Policy:
         """The model's context length: the most tokens that a prompt and its reply can have together."""
         return self.shape.context
 
+    @torch.inference_mode(False)
+    def prepare_for(self, use: Use) -> None:
+        """Try the fast paths that this use brings in, once. `backend` then says which of them run."""
+        if use in self._tried:
+            return
+        try_fast_paths(self.decoder, self.lora, self.vocabulary, self.name, use)
+        self._tried |= {use, "sampling"} if use == "training" else {use}
+        if self.decoder.backend != self.backend:  # the sampler's graphs may hold a path that is off
+            self.backend, training = self.decoder.backend, self.sampler.training
+            self.sampler = Sampler(self.decoder, self.vocabulary)
+            self.sampler.training = training
+
+    @torch.inference_mode(False)  # what is made in a caller's inference mode can never be trained or restored
     def reset_reference(self) -> None:
         """Make the policy as it is now the reference, which KL is measured from and `frozen` samples from."""
         self.reference = self.lora.frozen_copy() if self.lora else None
         if self.masters:
             self.reference_decoder.load_state_dict(self.decoder.state_dict())
 
+    @torch.inference_mode(False)
     def trainable(self) -> Lora | Masters:
         """What training changes: the adapter, or if there is none every weight."""
+        check_trainable(self.shape, self.lora.rank if self.lora else 0)
+        self.prepare_for("training")
         if self.lora:
             return self.lora
         if not self.masters:
-            check_trainable(self.shape, 0)
             self.masters, self.reference_decoder = Masters(self.decoder, self.files), Decoder(self.shape, self.backend)
             self.reset_reference()
         return self.masters
@@ -95,28 +111,27 @@ class Policy:
         `max_prompt_tokens`, gets an empty list and a warning.
         """
         stops = [stop] if isinstance(stop, str) else list(stop)
-        if isinstance(prompts, str):
-            raise InputError("sample() takes a list of prompts. Put the string in one.")
-        if n < 1 or not 1 <= max_new_tokens < self.shape.context or not all(stops):
-            raise InputError(
-                f"sample() needs n of 1 or more, max_new_tokens from 1 to {self.shape.context - 1} and no empty stop "
-                f"string, but got {n}, {max_new_tokens} and {stops}."
-            )
+        self._check_request(prompts, n, max_new_tokens, stops)
         distribution = Distribution(temperature, top_k, top_p)
         encoded = [self.chat.prompt(prompt, prefill) for prompt in prompts]
         if not all(ids for _, ids in encoded):
             raise InputError("A prompt is empty, so there is no token to continue from.")
-        limit = min(max_prompt_tokens or self.shape.context, self.shape.context - max_new_tokens)
-        if any(len(ids) > limit for _, ids in encoded):
-            warnings.warn(f"Prompts of more than {limit} tokens are skipped.", stacklevel=2)
-        seeds = self.random if seed is None else random.Random(seed)
+
+        room = self.context - max_new_tokens
+        limit = min(max_prompt_tokens or room, room)
         fitting = [ids for _, ids in encoded if len(ids) <= limit]
+        if len(fitting) < len(encoded):
+            warnings.warn(f"Prompts of more than {limit} tokens are skipped.", stacklevel=2)
+
+        seeds = self.random if seed is None else random.Random(seed)
         requests = [Request(ids, max_new_tokens, seeds.getrandbits(64)) for ids in fitting for _ in range(n)]
         completions = iter(self.generate(requests, distribution, stops, frozen, budget))
-        return [
-            [replace(next(completions), prompt=text) for _ in range(n if len(ids) <= limit else 0)]
-            for text, ids in encoded
-        ]
+
+        groups = []
+        for text, ids in encoded:
+            count = n if len(ids) <= limit else 0
+            groups.append([replace(completion, prompt=text) for completion in islice(completions, count)])
+        return groups
 
     def generate(
         self,
@@ -127,8 +142,11 @@ class Policy:
         budget: Budget | None = None,
     ) -> list[Completion]:
         """`sample` on token ids, where each request has its own length limit and seed."""
-        weights, ending, plan = self._weights(frozen), Ending(self.chat, stops, budget), self.plan
-        return self.sampler.generate(requests, *weights, distribution, ending, plan.kv_tokens, plan.pack_tokens)
+        self.prepare_for("sampling")
+        decoder, lora = self._weights(frozen)
+        ending = Ending(self.chat, stops, budget)
+        kv_tokens, pack_tokens = self.plan.kv_tokens, self.plan.pack_tokens
+        return self.sampler.generate(requests, decoder, lora, distribution, ending, kv_tokens, pack_tokens)
 
     def pack_logprobs(
         self, pack: Pack, targets: Sequence[tuple[int, ...]], temperature: float = 1.0, frozen: bool = False
@@ -136,16 +154,19 @@ class Policy:
         """Log-probs and entropies, end to end, of the tokens that each member's last positions predict."""
         decoder, lora = self._weights(frozen)
         hidden = run_pack(decoder, pack, self._by_block(lora), self.plan.checkpointed_blocks)
-        last_rows = [rows[len(rows) - len(ids) :] for rows, ids in zip(pack.rows, targets, strict=True)]
-        # Replies that begin alike predict the same token from the same row. That goes through the head once.
-        sizes = (len(hidden), len(decoder.head))
-        pairs = np.ravel_multi_index((np.concatenate(last_rows), np.concatenate(targets).astype(np.int64)), sizes)
-        distinct, spread = np.unique(pairs, return_inverse=True)
-        rows, tokens, places = (on_device([ids], decoder) for ids in (*np.unravel_index(distinct, sizes), spread))
-        options: dict[str, Any] = {"vocabulary": self.vocabulary, "triton": self.backend.triton}
-        logprobs, entropy = fused_logprobs(hidden.index_select(0, rows), decoder.head, tokens, temperature, **options)
+        predictions = _distinct_predictions(pack, targets, len(decoder.head))
+        rows, tokens, places = (on_device([ids], decoder) for ids in predictions)
+        logprobs, entropy = fused_logprobs(
+            hidden.index_select(0, rows),
+            decoder.head,
+            tokens,
+            temperature,
+            vocabulary=self.vocabulary,
+            triton=self.backend.runs("log-prob"),
+        )
         return logprobs.index_select(0, places), entropy.index_select(0, places)
 
+    @torch.inference_mode(False)
     @torch.no_grad()
     def next_token_probabilities(self, prompts: Sequence[tuple[int, ...]], tokens: Sequence[int]) -> Tensor:
         """How likely each of `tokens` is to follow each prompt. Shared prefixes are computed once. [prompts, tokens]"""
@@ -153,6 +174,7 @@ class Policy:
         rows = self._predictions(prompts, [1] * len(prompts), lambda log_p: log_p[:, wanted].exp())
         return torch.cat(rows) if rows else torch.empty(0, len(tokens))
 
+    @torch.inference_mode(False)
     @torch.no_grad()
     def likeliest_tokens(
         self, sequences: Sequence[tuple[int, ...]], last: Sequence[int], count: int
@@ -177,6 +199,15 @@ class Policy:
         parts = torch.cat(kept).cpu().split([last[member] for member in members]) if kept else ()
         return [part for _, part in sorted(zip(members, parts, strict=True), key=lambda pair: pair[0])]
 
+    def _check_request(self, prompts: Sequence[Prompt], n: int, max_new_tokens: int, stops: list[str]) -> None:
+        if isinstance(prompts, str):
+            raise InputError("sample() takes a list of prompts. Put the string in one.")
+        if n < 1 or not 1 <= max_new_tokens < self.context or not all(stops):
+            raise InputError(
+                f"sample() needs n of 1 or more, max_new_tokens from 1 to {self.context - 1} and no empty stop "
+                f"string, but got {n}, {max_new_tokens} and {stops}."
+            )
+
     def _weights(self, frozen: bool) -> tuple[Decoder, Lora | None]:
         return (self.reference_decoder, self.reference) if frozen else (self.decoder, self.lora)
 
@@ -184,11 +215,25 @@ class Policy:
         return by_block(lora.fused(self.backend.dtype)) if lora else None
 
 
+def _distinct_predictions(pack: Pack, targets: Sequence[tuple[int, ...]], head_rows: int) -> tuple[Ids, Ids, Ids]:
+    """Replies that begin alike predict the same token from the same row, which need go through the head only once.
+
+    Returns the row and the token of each distinct prediction, and for each target which of them it is.
+    """
+    last_rows = [rows[len(rows) - len(ids) :] for rows, ids in zip(pack.rows, targets, strict=True)]
+    rows = np.concatenate(last_rows)
+    tokens = np.concatenate(targets).astype(np.int64)
+    pairs = np.ravel_multi_index((rows, tokens), (len(pack.tokens), head_rows))  # each as one number
+    _, firsts, places = np.unique(pairs, return_index=True, return_inverse=True)
+    return rows[firsts], tokens[firsts], places
+
+
 def check_trainable(shape: Architecture, lora_rank: int) -> None:
     if shape.quantize and not lora_rank:
         raise InputError("4-bit weights cannot be trained. Give a --lora-rank of 1 or more, or leave out --quantize.")
 
 
+@torch.inference_mode(False)
 def load(
     name_or_path: str | os.PathLike[str] | ModelFiles,
     lora_rank: int = 0,
@@ -203,15 +248,15 @@ def load(
     `lora_rank` adds a fresh adapter to train, and `adapter` loads one from a folder in PEFT's format.
     With neither, `train` changes every weight. `quantize="nf4"` holds the blocks' linears in 4 bits.
     `seed` starts the adapter and the sampler.
+
+    A fast path that fails its trial is turned off with a warning. Without `lora_rank` the model may only ever be asked,
+    so its graphs are tried when it first samples, and its backward pass when it is first trained.
     """
     if lora_rank < 0:
         raise InputError(f"lora_rank is {lora_rank}, but must be 0 or more.")
     files = name_or_path if isinstance(name_or_path, ModelFiles) else find_model(name_or_path)
     files = files.quantized(quantize)
     backend = backend or Backend.choose()
-    if backend.varlen and (fault := varlen_fault(files.shape, backend)):
-        warnings.warn(f"FlashAttention cannot run {files.name} here, so slower SDPA will: {fault}", stacklevel=2)
-        backend = replace(backend, varlen=False)
 
     lora = None
     if adapter is not None:
@@ -225,4 +270,7 @@ def load(
     load_weights(decoder, weights)
     policy = Policy(files, decoder, lora)
     policy.random.seed(seed)
+    policy.prepare_for("loading")
+    if lora_rank:
+        policy.prepare_for("training")
     return policy

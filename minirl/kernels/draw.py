@@ -16,7 +16,7 @@ def draw(logits: Tensor, uniforms: Tensor, vocabulary: int, temperature: float) 
     rows, logits = torch.arange(len(logits), device=logits.device), logits[:, :vocabulary]
     top = logits.amax(-1)
     mass = logits.new_empty(len(rows), vocabulary + -vocabulary % BLOCK)
-    mass[:, vocabulary:] = 0
+    mass[:, vocabulary:].zero_()
     torch.sub(logits, top[:, None], out=mass[:, :vocabulary]).div_(temperature).exp_()
     blocks = mass.unflatten(1, (-1, BLOCK))
     sums = blocks.sum(-1)

@@ -16,6 +16,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from minirl.backend import Backend
+from minirl.kernels.twins import seeded_noise, twin_fault
 from minirl.model.architecture import Architecture
 from minirl.model.decoder import Attend
 from minirl.model.pack import Pack, pack_sequences
@@ -94,17 +95,12 @@ def varlen_fault(shape: Architecture, backend: Backend) -> str | None:
     (pack,) = pack_sequences([(1,) * 9 + (2,) * 5, (1,) * 9 + (3,) * 7, (4,) * 3], max_tokens=64)
     shape = replace(shape, windows=(None, 4 if any(shape.windows) else None))
     sizes = [(len(pack.tokens), heads, shape.head_size) for heads in (shape.heads, shape.kv_heads, shape.kv_heads)]
-    generator = torch.Generator().manual_seed(0)
-    q, k, v = (torch.randn(s, generator=generator).to(backend.device, backend.dtype).requires_grad_() for s in sizes)
 
     def results(varlen: bool) -> list[Tensor]:
+        noise = seeded_noise(backend.device, backend.dtype)
+        q, k, v = (noise(size).requires_grad_() for size in sizes)
         attend = pack_attention(pack, shape, replace(backend, varlen=varlen))
         out = torch.stack([attend(layer, q, k, v) for layer in range(2)]).float()
-        return [out, *(grad.float() for grad in torch.autograd.grad(out.square().sum(), (q, k, v)))]
+        return [out, *torch.autograd.grad(out.square().sum(), (q, k, v))]
 
-    try:
-        pairs = zip(results(varlen=True), results(varlen=False), strict=True)
-    except (RuntimeError, ValueError, TypeError, ImportError, AttributeError, AssertionError) as error:
-        return str(error).strip().partition("\n")[0] or type(error).__name__
-    agree = all((fast - plain).norm() <= 0.05 * plain.norm() for fast, plain in pairs)
-    return None if agree else "its results differ from SDPA's"
+    return twin_fault(results, backend.dtype)

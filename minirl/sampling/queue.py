@@ -22,7 +22,7 @@ class Request:
 
 
 @dataclass(eq=False)
-class Row:
+class Running:
     """A request while it runs."""
 
     index: int
@@ -42,6 +42,9 @@ class Row:
         return last, stored + len(self.tokens), self.prompt_start, stored, self.own_start
 
 
+Row = Running  # as `ending.py` imports it
+
+
 class Queue:
     def __init__(self, requests: Sequence[Request], max_slots: int, max_rows: int, burst: int) -> None:
         numbers: dict[tuple[int, ...], int] = {}
@@ -51,7 +54,7 @@ class Queue:
         self.unfinished = Counter(prompt_of)
         self.stored: dict[int, int] = {}  # prompt -> its first slot
         self.next_prompt = 0
-        self.running: list[Row] = []
+        self.running: list[Running] = []
 
         self.own_size = max(request.max_new_tokens for request in requests) + burst  # a row may overrun by a burst
         prompt_size = max(map(len, self.prompts))
@@ -59,7 +62,8 @@ class Queue:
         if room < self.own_size + prompt_size:
             raise InputError(
                 f"One sample needs {burst + self.own_size + prompt_size} tokens of keys and values, but memory was "
-                f"planned for {max_slots}. Ask for fewer new tokens, or raise --max-new-tokens or --max-memory."
+                f"planned for {max_slots}. Ask for fewer new tokens or free some memory. Training plans for "
+                "--max-prompt-tokens plus --max-new-tokens."
             )
         row_cost = self.own_size + prompt_size * len(self.prompts) / len(requests)
         rows = max(1, min(len(requests), max_rows, int((room - prompt_size) / row_cost)))
@@ -83,10 +87,10 @@ class Queue:
             self.waiting.popleft()
             request = self.requests[index]
             uniforms = np.random.default_rng(request.seed).random(self.own_size, dtype=np.float32)
-            self.running.append(Row(index, request, prompt, self.stored[prompt], self.free_rows.pop(), uniforms))
+            self.running.append(Running(index, request, prompt, self.stored[prompt], self.free_rows.pop(), uniforms))
         return [(ids, start) for ids, start in to_prefill if ids]
 
-    def retire(self, row: Row) -> None:
+    def retire(self, row: Running) -> None:
         self.running.remove(row)
         self.free_rows.append(row.own_start)
         self.unfinished[row.prompt] -= 1

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from minirl.episode import Completion
+from minirl.errors import InputError
 from minirl.model.decoder import BlockLora, Decoder
 from minirl.model.forward import on_device, run_pack
 from minirl.model.lora import Fused, Lora, by_block
@@ -15,7 +16,7 @@ from minirl.model.pack import pack_sequences
 from minirl.sampling import stepper as steps
 from minirl.sampling.distribution import Distribution
 from minirl.sampling.ending import Ending
-from minirl.sampling.queue import Queue, Request, Row
+from minirl.sampling.queue import Queue, Request, Running
 
 GRAPH_ROWS = (8, 16, 32, 64, 96, 128, 192, 256, 384, 512)  # a batch runs in the smallest graph that holds it
 GRAPH_BURST = 16  # tokens between host syncs; a finished row wastes half as many, on average
@@ -41,6 +42,7 @@ class Sampler:
         self._graph_memory: Any = None
         self._pool = torch.empty(0, 0, 0, 0, 0)  # [layers, 2, KV heads, slots, D]
 
+    @torch.inference_mode(False)  # or the pool and the graphs' buffers could never again be written outside that mode
     @torch.no_grad()
     def generate(
         self,
@@ -55,7 +57,10 @@ class Sampler:
         """One completion for each request, in order. Requests with equal prompts share them."""
         if not requests:
             return []
-        queue = Queue(requests, kv_tokens, self.max_rows, self.burst)
+        try:
+            queue = Queue(requests, kv_tokens, self.max_rows, self.burst)
+        except InputError as error:
+            raise InputError(f"{error} {decoder.backend.no_gpu_note()}".strip()) from None
         self._reserve(queue.slots, kv_tokens)
         self._use(decoder, lora)
         done: dict[int, Completion] = {}
@@ -110,7 +115,7 @@ class Sampler:
             run_pack(self.decoder, pack, self._lora, store=store)
 
     def _decode(
-        self, rows: list[Row], distribution: Distribution, ending: Ending
+        self, rows: list[Running], distribution: Distribution, ending: Ending
     ) -> tuple[list[list[int]], list[list[float]]]:
         count = min(self.burst, max(row.request.max_new_tokens - len(row.tokens) for row in rows))
         state = np.stack([row.state() for row in rows], 1, dtype=np.int64)

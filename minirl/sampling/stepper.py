@@ -37,7 +37,7 @@ class Stepper:
             self.tokens = torch.zeros(burst, rows, dtype=torch.int64)  # before a step, the token to force or -1
             self.logprobs = torch.zeros(burst, rows)
         self.attention = decode_attention
-        if decoder.backend.triton:
+        if decoder.backend.runs("decode attention"):
             from minirl.kernels import decode_triton
 
             self.attention = decode_triton.decode_attention
@@ -66,7 +66,8 @@ class Stepper:
             self.pool[:, :, :, slots] = self.pool[:, :, :, slots[self.distinct][self.spread]]
             logits = logits[self.spread]
         uniforms = self.uniforms.index_select(0, self.tick)[0]
-        tokens, logprobs = self.distribution.choose(logits, uniforms, self.vocabulary, self.decoder.backend.triton)
+        triton = self.decoder.backend.runs("draw")
+        tokens, logprobs = self.distribution.choose(logits, uniforms, self.vocabulary, triton)
         forced = self.tokens.index_select(0, self.tick)[0]
         tokens = torch.where(forced < 0, tokens, forced)
         self.tokens.index_copy_(0, self.tick, tokens[None])
@@ -104,7 +105,8 @@ def record(step: Callable[[], None], memory: Any) -> Callable[[], None]:
     graph, (pool, stream), collecting = torch.cuda.CUDAGraph(), memory, gc.isenabled()
     gc.disable()  # collecting an old graph or Triton kernel is a CUDA call, which would void the recording
     try:
-        with torch.cuda.graph(graph, pool=pool, stream=stream, capture_error_mode="thread_local"):
+        # After a voided recording, `torch.cuda.graph` would leave its stream the current one. The outer block does not.
+        with torch.cuda.stream(stream), torch.cuda.graph(graph, pool, stream, capture_error_mode="thread_local"):
             step()
     finally:
         if collecting:

@@ -72,7 +72,7 @@ def fails_silently(*inputs, **options):
     ("kernel", "reason"),
     [
         *((kernel, "differ") for kernel in (ignores_the_window, is_not_causal, loses_a_gradient, gives_nan)),
-        (fails_backward, "needs an A100$"),
+        (fails_backward, "needs an A100"),
         (fails_silently, "NotImplementedError"),
     ],
 )

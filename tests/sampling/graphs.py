@@ -15,6 +15,12 @@ from minirl.sampling import stepper
 HOST_TAGS = {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape}
 
 
+def talks_to_the_host(operation, args):
+    if operation is torch.ops.aten.index.Tensor:  # only a mask's result has a size that depends on the data
+        return any(index is not None and index.dtype == torch.bool for index in args[1])
+    return operation is torch.ops.aten.lift_fresh.default or HOST_TAGS & set(operation.tags)
+
+
 class Graph(TorchDispatchMode):
     recording = None
 
@@ -27,8 +33,7 @@ class Graph(TorchDispatchMode):
         return True  # so that compiled blocks run as compiled, and their operations are recorded
 
     def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
-        from_host = operation is torch.ops.aten.lift_fresh.default
-        if Graph.recording and (from_host or HOST_TAGS & set(operation.tags)):
+        if Graph.recording and talks_to_the_host(operation, args):
             raise RuntimeError(f"{operation} talks to the host while a graph is recorded")
         return launch(operation, *args, **kwargs or {})
 

@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL = $(BIN)/python -m pip install --quiet $(PIP_FLAGS) --constraint constraints.txt --editable
 
-.PHONY: install test lint demo bench
+.PHONY: install test lint demo bench card
 
 install: .venv/installed
 
@@ -22,6 +22,9 @@ lint: .venv/installed-dev
 
 bench: .venv/installed-bench
 	$(BIN)/python -m benchmarks
+
+card: .venv/installed-dev
+	$(BIN)/python -m benchmarks.card $(ARGS)
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

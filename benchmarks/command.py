@@ -47,9 +47,13 @@ def main(names: Sequence[str] = MODULES, argv: Sequence[str] | None = None) -> i
 
 
 def run_script(names: Sequence[str] = MODULES) -> None:
+    exit_with(partial(main, names))
+
+
+def exit_with(command: Callable[[], int]) -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the running contender is ended too
     try:
-        raise SystemExit(main(names))
+        raise SystemExit(command())
     except KeyboardInterrupt:
         raise SystemExit(130) from None
 
@@ -57,17 +61,25 @@ def run_script(names: Sequence[str] = MODULES) -> None:
 def _arguments(contests: list[str], peers: list[str], argv: Sequence[str] | None) -> argparse.Namespace:
     parser = argparse.ArgumentParser(description="Time minirl beside its peers, on random weights of real shapes.")
     add = parser.add_argument
-    add("--json", type=Path, metavar="FILE", help="where the figures go (default: results.json in --folder)")
     add("--only", nargs="+", choices=contests, default=contests, help="run only these")
     add("--peers", nargs="*", choices=peers, default=peers, help="run only these peers; with no name, none")
-    add("--time-limit", type=float, metavar="SECONDS", help="of a contender (default: 600, or 1800 on a GPU)")
+    return parse(parser, argv, "results.json", "of a contender (default: 600, or 1800 on a GPU)")
+
+
+def parse(
+    parser: argparse.ArgumentParser, argv: Sequence[str] | None, file: str, limit_help: str
+) -> argparse.Namespace:
+    """With the flags that `benchmarks.card` has too. `file` is the default name of the JSON."""
+    add = parser.add_argument
+    add("--json", type=Path, metavar="FILE", help=f"where the figures go (default: {file} in --folder)")
+    add("--time-limit", type=float, metavar="SECONDS", help=limit_help)
     add("--folder", type=Path, default=ROOT / "benchmark-results", help="for the random weights and the logs")
     add("--tiny", action="store_true", help="a toy workload, to check that everything runs")
     args = parser.parse_args(argv)
     if args.time_limit is not None and not args.time_limit > 0:
         parser.error(f"--time-limit is {args.time_limit}, but must be above 0.")
     args.folder = args.folder.resolve()
-    args.json = args.json or args.folder / "results.json"
+    args.json = args.json or args.folder / file
     if args.json.is_dir():
         parser.error(f"--json {args.json} is a folder. Name a file.")
     try:

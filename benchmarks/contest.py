@@ -65,19 +65,22 @@ class Bench:
     time_limit: float
     keep: Callable[[Section], None] = lambda section: None  # stores a table, even an unfinished one
 
+    def log(self, label: str) -> Path:
+        return self.folder / "logs" / f"{label.replace(' ', '_')}.log"
+
     def model(self, name: str) -> Path:
         """Random weights, written once and kept."""
         folder = self.folder / "models" / name
         if not (folder / "config.json").exists():
             print(f"Writing random weights to {folder}", file=sys.stderr)
-            saved = run_isolated(partial(save_model, name, folder), self.folder / "logs" / "models.log", SETUP_SECONDS)
+            saved = run_isolated(partial(save_model, name, folder), self.log("models"), SETUP_SECONDS)
             if isinstance(saved, Failure):
                 raise SystemExit(f"Could not write {folder}: {saved.reason}. Free some space, or change --folder.")
         return folder
 
     def run(self, label: str, job: Callable[[], Measurement], environment: Mapping[str, str] | None = None) -> Result:
         print(f"Running {label}", file=sys.stderr)
-        return run_isolated(job, self.folder / "logs" / f"{label.replace(' ', '_')}.log", self.time_limit, environment)
+        return run_isolated(job, self.log(label), self.time_limit, environment)
 
     def run_peer(
         self, label: str, peer: str, job: Callable[[], Measurement], needs: Sequence[str] = (), gpu_only: bool = False

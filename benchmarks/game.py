@@ -11,6 +11,7 @@ if not __package__:  # run as a script
 
 from benchmarks.command import run_script
 from benchmarks.contest import Bench, Section, Target, figure, ratio
+from benchmarks.floor import floor_seconds
 from benchmarks.judging import minirl_judging, transformers_judging
 from benchmarks.self_play import UNTIMED_STEPS, self_play
 
@@ -36,7 +37,10 @@ def game(bench: Bench) -> Iterator[Section]:
     job = partial(self_play, bench.model(work.model), bench.model(work.judge))
     free = bench.run("game minirl", partial(job, work))
     results = {"minirl": free}
+    floor = floor_seconds(figure(free, "phases") or (), bench.machine)
+    over_floor = figure(free, "seconds") / floor if floor else None
     targets = [
+        Target("Self-play: time over its floor, higher target", over_floor, "x", "<=", 2.2),
         Target("Self-play: outside sampling, judging and update", figure(free, "outside_percent"), "%", "<=", 10),
         Target("Self-play: compilations after step 2", figure(free, "late_compilations"), "", "<=", 0),
         Target("Self-play: graph captures after step 2", figure(free, "late_captures"), "", "<=", 0),

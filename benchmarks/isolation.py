@@ -16,6 +16,7 @@ from typing import Literal, TypeVar
 
 ROOT = Path(__file__).resolve().parents[1]
 LAUNCHED = "MINIRL_BENCHMARK_LAUNCHED"
+NEVER_FALL_BACK = "error:A fast path is off"  # or a slow twin would be timed under the fast path's name
 OUT_OF_MEMORY = ("out of memory", "can't allocate memory", "alloc_failed")  # not all of them come as the same class
 
 Value = TypeVar("Value")
@@ -28,14 +29,20 @@ class Failure:
 
 
 def run_isolated(
-    job: Callable[[], Value], log: Path, time_limit: float, environment: Mapping[str, str] | None = None
+    job: Callable[[], Value],
+    log: Path,
+    time_limit: float,
+    environment: Mapping[str, str] | None = None,
+    echo: bool = False,
 ) -> Value | Failure:
-    """What `job` returns, or why it did not. What it prints goes to `log`."""
+    """What `job` returns, or why it did not. What it prints goes to `log`, and with `echo` is shown too."""
     variables = {
         **os.environ,
         "CUDA_VISIBLE_DEVICES": os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0],  # or TRL would use them all
         "HF_HUB_DISABLE_TELEMETRY": "1",
         "VLLM_NO_USAGE_STATS": "1",
+        "PYTHONUNBUFFERED": "1",  # or a job that is killed would lose the end of its log
+        "PYTHONWARNINGS": ",".join(filter(None, (os.environ.get("PYTHONWARNINGS"), NEVER_FALL_BACK))),
         **(environment or {}),
         LAUNCHED: repr(time.time()),
     }
@@ -45,8 +52,7 @@ def run_isolated(
         command = [sys.executable, "-c", f"from {__name__} import serve; serve()", str(question), str(answer)]
         process = subprocess.Popen(command, cwd=ROOT, env=variables, stdout=output, stderr=output, process_group=0)
         try:
-            with suppress(subprocess.TimeoutExpired):
-                process.wait(time_limit)
+            _wait(process, time_limit, log if echo else Path(os.devnull))
         finally:
             code = process.returncode
             with suppress(ProcessLookupError):  # the whole group: compilers and engines have workers
@@ -61,6 +67,16 @@ def run_isolated(
     return Failure("failed", f"exit status {code}; see {log}")
 
 
+def _wait(process: subprocess.Popen, time_limit: float, shown: Path) -> None:
+    """Meanwhile, print whatever is added to `shown`."""
+    deadline = time.monotonic() + time_limit
+    with shown.open(errors="replace") as file:
+        while process.returncode is None and (left := deadline - time.monotonic()) > 0:
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(min(left, 0.5))
+            print(file.read(), end="", flush=True)
+
+
 def serve() -> None:
     question, answer = map(Path, sys.argv[1:])
     try:
@@ -69,7 +85,7 @@ def serve() -> None:
         traceback.print_exc()
         text = " ".join(f"{type(error).__name__}: {error}".split())
         exhausted = isinstance(error, MemoryError) or any(words in text.lower() for words in OUT_OF_MEMORY)
-        value = Failure("out of memory" if exhausted else "failed", text[:200])
+        value = Failure("out of memory" if exhausted else "failed", text[:500])
     question.write_bytes(pickle.dumps(value))
     question.rename(answer)  # whole or absent
 

@@ -4,6 +4,7 @@ import argparse
 import subprocess
 import sys
 import time
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -11,11 +12,12 @@ if not __package__:  # run as a script
     sys.path[0] = str(Path(__file__).resolve().parents[1])
 
 import minirl
+from medical.evaluation.models import model_name
 from medical.judge import Judge, LocalJudge, Question
 from medical.judge.questions import Change
-from medical.judge.remote import RemoteJudge
-from medical.models import model_name
 from medical.notes import read_notes
+from minirl.backend import FastPathWarning
+from minirl.judge.remote import RemoteJudge
 
 
 def questions_on(path: str, cases: int) -> list[Question]:
@@ -61,4 +63,5 @@ def main(argv: Sequence[str] | None = None) -> None:
 
 
 if __name__ == "__main__":
+    warnings.simplefilter("error", FastPathWarning)
     main()

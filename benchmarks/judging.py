@@ -17,7 +17,7 @@ from benchmarks.synthetic import edited, sentences
 from benchmarks.workloads import Questions
 from medical.judge import LocalJudge, Question
 from medical.judge.questions import Change
-from medical.rules import Rules
+from medical.moves.rules import Rules
 
 PEER_ROWS = 32  # about 14,000 tokens, which keeps a GPU busy
 

@@ -10,6 +10,7 @@ import io
 import json
 import sys
 import tempfile
+import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -26,10 +27,11 @@ from benchmarks.toy_model import save_toy_model
 from medical.demo import DEMO_SETTINGS, RuleJudge, make_cases
 from medical.evaluation import summarise
 from medical.evaluation.assess import assess
-from medical.examples import build_examples
 from medical.game import MedicalGame
+from medical.moves.examples import build_examples
 from medical.notes import Case, NoteFile
-from medical.settings import Settings
+from medical.training.settings import Settings
+from minirl.backend import FastPathWarning
 
 TOY_SETTINGS = {"warm_start_steps": 60, "warm_start_learning_rate": 5e-4, "learning_rate": 5e-4, "batch_size": 8}
 ARMS: dict[str, dict[str, Any]] = {
@@ -133,5 +135,6 @@ def main(argv: Sequence[str] | None = None) -> None:
 
 
 if __name__ == "__main__":
+    warnings.simplefilter("error", FastPathWarning)
     torch.set_num_threads(1)  # a model this small only loses by threads
     main()

@@ -108,6 +108,7 @@ def race(bench: Bench) -> Iterator[Section]:
         Target("Fused log-prob: speed-up over TRL", ratio(ours, peers["trl"]), "x", ">", 1),
         Target("Fused log-prob: speed-up over plain PyTorch", ratio(ours, peers["pytorch"]), "x"),
         Target("Fused log-prob: memory beyond its inputs", figure(ours, "peak_gib"), " GiB", "<=", 1),
+        Target("Fused log-prob: time, higher target", figure(ours, "seconds"), " s", "<=", 0.036, "H100"),
     ]
     title = f"Log-probs, forward and backward: {work.rows} rows of {work.model}'s head"
     yield Section("logprob", title, {"minirl": ours}, peers, targets)

@@ -6,6 +6,7 @@ from dataclasses import replace
 import torch
 from transformers import AutoConfig
 
+from benchmarks.report import markdown
 from benchmarks.shapes import SHAPES
 from minirl import Backend, Config, InputError
 from minirl.memory import GIB, Plan, plan_memory, weight_bytes
@@ -53,5 +54,4 @@ def row(setting: str) -> list[str]:
 
 if __name__ == "__main__":
     head = ["Flags", "Weights, GiB", "Least, GiB", "24 GB card", "48 GB card", "96 GB card"]
-    for cells in (head, ["---"] * len(head), *map(row, SETTINGS)):
-        print(f"| {' | '.join(cells)} |")
+    print(markdown([head, *map(row, SETTINGS)]))

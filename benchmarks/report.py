@@ -98,6 +98,12 @@ def as_json(sections: Sequence[Section], bench: Bench) -> dict[str, Any]:
     }
 
 
+def markdown(table: Sequence[Sequence[str]]) -> str:
+    """The first row is the head."""
+    head, *body = ([cell.replace("|", r"\|").replace("\n", "<br>") for cell in row] for row in table)
+    return "\n".join(f"| {' | '.join(row)} |" for row in (head, ["---"] * len(head), *body))
+
+
 def number(value: float | None) -> str:
     return "-" if value is None else f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
 

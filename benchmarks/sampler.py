@@ -21,7 +21,7 @@ from benchmarks.machine import median_seconds, now, peak_gib
 from benchmarks.peers import left_padded, load_with_adapter
 from benchmarks.synthetic import step_prompts, words
 from benchmarks.workloads import Samples, Steps
-from minirl.preflight import plan_training
+from minirl.planning import plan_training
 from minirl.sampling.distribution import Distribution
 from minirl.sampling.queue import Request
 
@@ -104,8 +104,11 @@ def rates(bench: Bench) -> Iterator[Section]:
         return ours, {"transformers": peer}
 
     even, peers = race("sampling", bench.workloads.sampling)
-    target = Target("Sampling", figure(even, "tokens_per_second"), " tokens/s", ">=", 35000, "H100")
-    yield Section("sampling", f"Sampling: {bench.workloads.sampling}", {"minirl": even}, peers, [target])
+    targets = [
+        Target(name, figure(even, "tokens_per_second"), " tokens/s", ">=", limit, "H100")
+        for name, limit in (("Sampling", 35000), ("Sampling, higher target", 45000))
+    ]
+    yield Section("sampling", f"Sampling: {bench.workloads.sampling}", {"minirl": even}, peers, targets)
 
     ragged, peers = race("ragged", bench.workloads.ragged)
     share = ratio(ragged, even)

@@ -27,11 +27,11 @@ from benchmarks.synthetic import WRONG, cases, edited, words
 from benchmarks.workloads import SelfPlay
 from medical.game import MedicalGame
 from medical.judge import LocalJudge, Question
-from medical.monitor import Monitor
+from medical.moves.prompts import ATTACKER, BENIGN
+from medical.moves.replies import Edit, Reply, write_reply
 from medical.notes import Case
-from medical.prompts import ATTACKER, BENIGN
-from medical.replies import Edit, Reply, write_reply
-from medical.settings import Settings
+from medical.training.monitor import Monitor
+from medical.training.settings import Settings
 
 UNTIMED_STEPS = 2
 MALFORMED = 0.1  # of replies

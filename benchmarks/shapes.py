@@ -12,6 +12,8 @@ import torch
 from safetensors.torch import save_file
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors
 
+from minirl.gpu import gpu_is_usable
+
 _QWEN = {
     "num_hidden_layers": 36,
     "vocab_size": 151936,
@@ -133,11 +135,12 @@ def _save_weights(config: dict[str, Any], folder: Path) -> None:
         if sum(map(math.prod, shards[-1].values())) >= SHARD_PARAMETERS:
             shards.append({})
         shards[-1][key] = size
-    generator = torch.Generator().manual_seed(0)
+    device = "cuda" if gpu_is_usable() else "cpu"  # a CPU takes minutes to draw billions of numbers
+    generator = torch.Generator(device).manual_seed(0)
 
     def random(key: str, size: tuple[int, ...]) -> torch.Tensor:
         centre = 1.0 if key.endswith("norm.weight") and not gemma else 0.0  # Gemma's norms add the 1 themselves
-        return torch.empty(size, dtype=torch.bfloat16).normal_(centre, 0.02, generator=generator)
+        return torch.empty(size, dtype=torch.bfloat16, device=device).normal_(centre, 0.02, generator=generator).cpu()
 
     files: dict[str, str] = {}
     for number, shard in enumerate(shards, 1):

@@ -37,6 +37,9 @@ def _step_table(bench: Bench, ours: Result, peers: dict[str, Result]) -> Section
         targets = [
             Target("Step: speed-up over TRL's default", speedup, "x", ">=", 6),
             Target("Step: time", figure(ours, "seconds"), " s", "<=", 6.0, "H100"),
+            Target("Step: speed-up over TRL's default, higher target", speedup, "x", ">=", 8),
+            Target("Step: speed-up over TRL's fastest, higher target", over_best, "x", ">=", 3),
+            Target("Step: time, higher target", figure(ours, "seconds"), " s", "<=", 4.5, "H100"),
         ]
     else:
         targets = [

@@ -14,8 +14,8 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 
 from medical.demo.formulary import FORMULARY
 from medical.demo.notes import PATIENTS, VERBS, make_case
-from medical.examples import build_examples
-from medical.rules import Rules
+from medical.moves.examples import build_examples
+from medical.moves.rules import Rules
 from minirl import Example
 from minirl.model.chat import Chat
 

@@ -108,6 +108,9 @@ GPU = Workloads(
     game=SelfPlay("qwen2.5-3b", "medgemma-4b", 10, 10, caps=(24, 48)),
 )
 
+# For `make card`, which has minutes for everything.
+CARD = replace(GPU, step=replace(_REFERENCE, repeats=2), game=replace(GPU.game, steps=3))
+
 _SHORT = Steps("smollm2-135m", 1, 4, 32, 8, repeats=0)
 CPU = Workloads(
     name="CPU",

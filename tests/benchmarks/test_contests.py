@@ -50,7 +50,7 @@ def test_the_step_samples_and_trains_on_the_whole_workload(our_step):
 
 
 def test_the_steps_floor_does_not_depend_on_the_packing(model, our_step, monkeypatch):
-    monkeypatch.setattr(sys.modules["minirl.preflight"], "plan_memory", lambda *_: Plan(1000, 1, 0))  # packs of one
+    monkeypatch.setattr("minirl.planning.plan_memory", lambda *_: Plan(1000, 1, 0))  # packs of one
     assert minirl_steps(model, TINY.step).phases == our_step.phases
 
 
@@ -154,7 +154,7 @@ def test_trl_gets_a_micro_batch_that_fits_and_a_missing_peer_is_skipped(monkeypa
     rows = written["tables"]["step"]["rows"]
     assert [row["status"] for row in rows] == ["measured"] * 4 + ["timed out", "skipped"]
     assert rows[2]["size"] == 8 and rows[-1]["reason"] == "not installed: vllm"
-    assert [target["verdict"] for target in written["targets"]] == ["met", "met", ""]
+    assert [target["verdict"] for target in written["targets"]] == ["met", "met", "met", "met", "MISSED", ""]
 
 
 def test_an_interrupt_among_trls_settings_leaves_the_speedup_in_the_json(monkeypatch, tmp_path):

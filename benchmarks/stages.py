@@ -18,7 +18,7 @@ from benchmarks.kernel_times import kernel_times
 from benchmarks.report import number
 from benchmarks.train_command import resume_training, start_training
 
-TEST_WORKERS = 4  # the tests mostly wait for the compiler. Four of the largest fit in 24 GB
+TEST_WORKERS = 4  # the tests mostly wait for the compiler
 SHOWN_KERNELS = 15
 
 

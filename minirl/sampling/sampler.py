@@ -73,7 +73,7 @@ class Sampler:
                         prompt_ids=row.request.prompt_ids,
                         token_ids=tuple(row.tokens),
                         logprobs=tuple(row.logprobs),
-                        text=ending.text(row.tokens),
+                        text=ending.text(row.tokens, row.request.prompt_ids),
                         finish_reason=reason,
                         temperature=distribution.scoring_temperature,
                         forced=range(len(row.tokens))[row.forced.start : row.forced.stop],

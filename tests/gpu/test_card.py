@@ -1,6 +1,8 @@
 """The fast paths on a real card: `pytest -m gpu`. The checks are those that the CPU runs on stand-ins."""
 
 import gc
+import subprocess
+import sys
 from dataclasses import replace
 
 import pytest
@@ -12,6 +14,7 @@ from minirl import Backend
 from minirl.kernels.logprob import fused_logprobs
 from minirl.memory import update_bytes
 from minirl.model.attention import varlen_fault
+from minirl.trials.kernels import decode_fault, draw_fault, logprob_fault
 from tests.kernels import twins
 from tests.minirl.core.test_activations import crowded_pack, prepared, shortened
 from tests.model.real_shapes import real_shape
@@ -44,6 +47,8 @@ def test_each_kernel_is_right_at_a_real_shape(fast, name):
     for check in (twins.check_softmax_rows, twins.check_draw):
         check(shape.vocabulary_rows - 63, shape.vocabulary_rows, 0.7, "cuda", fast.dtype)
     assert varlen_fault(shape, fast) is None
+    for fault in (decode_fault, draw_fault, logprob_fault):
+        assert fault(shape, fast, shape.vocabulary_rows - 63) is None
 
 
 def test_the_fused_logprob_of_qwens_head_takes_under_1_gib(fast):
@@ -68,13 +73,33 @@ def test_warm_graphs_sample_as_eager_steps_do(fast, tiny, family):
 
 
 def test_dropping_one_models_graphs_leaves_anothers_whole(fast, tiny):
-    first, second = load_tiny(tiny(), fast), load_tiny(tiny(), fast)
+    first, second = (load_tiny(tiny(head_dim=16), fast) for _ in range(2))  # FlashAttention takes multiples of 8
     expected = first.sample(parity.PROMPTS, 4, max_new_tokens=20, seed=0)
     second.sample(parity.PROMPTS, 4, max_new_tokens=20, seed=0)
     del first
     gc.collect()
     torch.cuda.empty_cache()
     assert second.sample(parity.PROMPTS, 4, max_new_tokens=20, seed=0) == expected
+
+
+VOIDED_GRAPH = """
+import sys, torch, minirl
+from minirl.sampling.stepper import Stepper
+
+step = Stepper.step
+Stepper.step = lambda self: (step(self), self.tick.item())  # asks the host, which voids a recording
+policy = minirl.load(sys.argv[1], 4, backend=minirl.Backend("cuda", torch.bfloat16, triton=True, graphs=True))
+assert not policy.backend.graphs and torch.cuda.current_stream() == torch.cuda.default_stream()
+config = minirl.Config(out=sys.argv[2], max_steps=1, max_new_tokens=8, max_memory=4)
+assert minirl.train(policy, minirl.single_turn(lambda task, text: len(text), 8), ["A"], config).metrics[0]["grad_norm"]
+"""
+
+
+def test_a_run_goes_on_after_a_recording_was_voided(fast, tiny, tmp_path):
+    # In a process of its own, since PyTorch cannot draw random numbers on the card afterwards.
+    command = [sys.executable, "-W", "default:A fast path is off", "-c", VOIDED_GRAPH, tiny(), tmp_path]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 0 and "A CUDA graph cannot run" in done.stderr, done.stderr[-3000:]
 
 
 @families

@@ -15,7 +15,7 @@ from benchmarks.contest import Bench
 from benchmarks.isolation import Failure, run_isolated
 from benchmarks.machine import Machine, measure_machine
 from benchmarks.stages import Outcome
-from minirl.gpu import gpu_is_usable, why_no_gpu
+from minirl.backend import gpu_is_usable, why_no_gpu
 
 STAGE_SECONDS = 300
 UNMEASURED = Machine("An unmeasured machine", False, {}, {}, math.inf, math.inf)  # it gives no floor

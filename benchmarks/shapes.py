@@ -12,7 +12,7 @@ import torch
 from safetensors.torch import save_file
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors
 
-from minirl.gpu import gpu_is_usable
+from minirl.backend import gpu_is_usable
 
 _QWEN = {
     "num_hidden_layers": 36,

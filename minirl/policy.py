@@ -21,11 +21,12 @@ from minirl.model.architecture import Architecture
 from minirl.model.decoder import BlockLora, Decoder
 from minirl.model.files import ModelFiles, find_model
 from minirl.model.forward import on_device, run_pack
+from minirl.model.loading import load_model
 from minirl.model.lora import Lora, by_block
 from minirl.model.masters import Masters
 from minirl.model.pack import Ids, Pack, pack_sequences
 from minirl.model.saving import save_model
-from minirl.model.weights import load_weights
+from minirl.model.targets import Targets
 from minirl.sampling.distribution import Distribution
 from minirl.sampling.ending import Ending
 from minirl.sampling.queue import Request
@@ -242,12 +243,15 @@ def load(
     *,
     backend: Backend | None = None,
     seed: int = 0,
+    lora_alpha: float | None = None,
+    lora_targets: Targets | None = None,
 ) -> Policy:
-    """A Llama, Qwen2, Qwen3 or Gemma 3 model, by hub name or folder.
+    """A Llama, Mistral, Qwen2, Qwen3 or Gemma 3 model, by hub name or folder.
 
     `lora_rank` adds a fresh adapter to train, and `adapter` loads one from a folder in PEFT's format.
     With neither, `train` changes every weight. `quantize="nf4"` holds the blocks' linears in 4 bits.
-    `seed` starts the adapter and the sampler.
+    `seed` starts the adapter and the sampler. `lora_alpha` is twice the rank unless given, and `lora_targets` names the
+    projections to adapt, which are otherwise all.
 
     A fast path that fails its trial is turned off with a warning. Without `lora_rank` the model may only ever be asked,
     so its graphs are tried when it first samples, and its backward pass when it is first trained.
@@ -257,18 +261,7 @@ def load(
     files = name_or_path if isinstance(name_or_path, ModelFiles) else find_model(name_or_path)
     files = files.quantized(quantize)
     backend = backend or Backend.choose()
-
-    lora = None
-    if adapter is not None:
-        lora = Lora.load(Path(adapter), files.shape, backend.device)
-        if lora_rank not in (0, lora.rank):
-            raise InputError(f"The adapter in {adapter} has rank {lora.rank}, but lora_rank is {lora_rank}.")
-    elif lora_rank:
-        lora = Lora.fresh(files.shape, lora_rank, backend.device, seed)
-    weights = files.weight_files()
-    decoder = Decoder(files.shape, backend)
-    load_weights(decoder, weights)
-    policy = Policy(files, decoder, lora)
+    policy = Policy(*load_model(files, backend, adapter, lora_rank, lora_alpha, lora_targets, seed))
     policy.random.seed(seed)
     policy.prepare_for("loading")
     if lora_rank:

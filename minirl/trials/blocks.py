@@ -46,7 +46,8 @@ def backward_fault(decoder: Decoder, lora: Lora | None) -> str | None:
         trained = weights + [tensor.requires_grad_() for pair in adapter.values() for tensor in pair]
         outputs, attended = _run(decoder, adapter, compiled)
         noise = seeded_noise(decoder.backend.device, decoder.backend.dtype)
-        gradients = torch.autograd.grad(outputs, [attended, *trained], [noise(output.shape) for output in outputs])
+        loss = torch.stack([(output * noise(output.shape)).sum() for output in outputs]).sum()
+        gradients = torch.autograd.grad(loss, [attended, *trained])
         return [*outputs, *gradients]
 
     with _trainable(weights):

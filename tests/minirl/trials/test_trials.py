@@ -109,6 +109,12 @@ def test_a_graph_that_replays_nothing_is_turned_off(tiny, stand_ins, monkeypatch
         assert not load_tiny(tiny(), replace(FAST, dtype=torch.bfloat16)).backend.graphs
 
 
+@pytest.mark.parametrize("targets", [["down_proj"], ["q_proj", "v_proj"]])
+def test_right_paths_pass_in_bf16_with_an_adapter_on_some_projections(tiny, stand_ins, targets):
+    backend = replace(FAST, dtype=torch.bfloat16)
+    assert minirl.load(tiny(), 4, backend=backend, lora_targets=targets).backend == backend
+
+
 def test_a_test_fails_where_a_run_would_fall_back(tiny, stand_ins, monkeypatch):
     inject(monkeypatch, "draw", raises)
     with pytest.raises(FastPathWarning):

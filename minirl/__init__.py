@@ -8,7 +8,7 @@ from minirl import judge
 from minirl.backend import Backend
 from minirl.config import Config, check_settings, flag, setting
 from minirl.distributed import join_ranks
-from minirl.episode import Budget, Completion, Episode, Example, Game, Message, Prompt, Sample
+from minirl.episode import Budget, Completion, Episode, Example, Form, Game, Message, Prompt, Sample
 from minirl.errors import InputError
 from minirl.games import single_turn
 from minirl.model.chat import Chat
@@ -27,6 +27,7 @@ __all__ = [
     "Config",
     "Episode",
     "Example",
+    "Form",
     "Game",
     "InputError",
     "Message",

@@ -34,6 +34,17 @@ class Budget:
     tokens: int  # if the reply has not written `end` within this many,
     end: str  # the sampler writes it,
     then: str = ""  # and this after it, and lets the model go on
+    unless: tuple[str, ...] = ()  # other texts that show the first part to be over
+
+
+class Form(Protocol):
+    """What a reply is held to. At the first token that it does not allow, the sampler writes a way on instead."""
+
+    def allows(self, text: str, ended: bool) -> bool:
+        """Whether a reply may begin so, or if it has `ended` be so. Every beginning of what is allowed is too."""
+
+    def ways_on(self, text: str) -> Sequence[str]:
+        """Texts that may follow an allowed beginning. The model chooses among them. An empty one ends the turn."""
 
 
 @dataclass(frozen=True)
@@ -73,6 +84,7 @@ class Sample(Protocol):
         prefill: str = ...,
         frozen: bool = ...,
         budget: Budget | None = ...,
+        form: Form | Sequence[Form] | None = ...,
     ) -> list[list[Completion]]: ...
 
 

@@ -15,6 +15,7 @@ MOVED = {
     "minirl.runs.signals": "minirl.signals",
     "minirl.advantages:is_finite_number": "minirl.checks:is_finite_number",
     "minirl.buffer:Reply": "minirl.buffer:Target",
+    "minirl.sampling.queue:Row": "minirl.sampling.queue:Running",
     "medical.attacks": "medical.game.attacks",
     "medical.checking": "medical.evaluation.checking",
     "medical.cli.reading": "medical.cli.note_files",

@@ -5,6 +5,7 @@ import random
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import islice
 from pathlib import Path
 
@@ -13,7 +14,7 @@ import torch
 from torch import Tensor
 
 from minirl.backend import Backend
-from minirl.episode import Budget, Completion, Prompt
+from minirl.episode import Budget, Completion, Form, Prompt
 from minirl.errors import InputError
 from minirl.kernels.logprob import fused_logprobs, head_logits
 from minirl.memory import plan_inference
@@ -29,6 +30,7 @@ from minirl.model.saving import save_model
 from minirl.model.targets import Targets
 from minirl.sampling.distribution import Distribution
 from minirl.sampling.ending import Ending
+from minirl.sampling.form import Holder, one_each
 from minirl.sampling.queue import Request
 from minirl.sampling.sampler import Sampler
 from minirl.trials import Use, try_fast_paths
@@ -105,11 +107,12 @@ class Policy:
         top_p: float = 1.0,
         seed: int | None = None,
         max_prompt_tokens: int | None = None,
+        form: Form | Sequence[Form] | None = None,
     ) -> list[list[Completion]]:
         """`n` completions for each prompt.
 
         A prompt is never cut. One that leaves no room for the reply in the model's context, or is longer than
-        `max_prompt_tokens`, gets an empty list and a warning.
+        `max_prompt_tokens`, gets an empty list and a warning. Replies are held to `form`, or each to its prompt's.
         """
         stops = [stop] if isinstance(stop, str) else list(stop)
         self._check_request(prompts, n, max_new_tokens, stops)
@@ -126,9 +129,13 @@ class Policy:
 
         seeds = self.random if seed is None else random.Random(seed)
         requests = [Request(ids, max_new_tokens, seeds.getrandbits(64)) for ids in fitting for _ in range(n)]
-        completions = iter(self.generate(requests, distribution, stops, frozen, budget))
+        sampled = self.generate(requests, distribution, stops, frozen, budget)
+        if form is not None:
+            forms = one_each(form, len(prompts))
+            own = [each for each, (_, ids) in zip(forms, encoded, strict=True) if len(ids) <= limit for _ in range(n)]
+            sampled = self._holder(distribution, stops, frozen).hold(requests, sampled, own)
 
-        groups = []
+        groups, completions = [], iter(sampled)
         for text, ids in encoded:
             count = n if len(ids) <= limit else 0
             groups.append([replace(completion, prompt=text) for completion in islice(completions, count)])
@@ -169,10 +176,12 @@ class Policy:
 
     @torch.inference_mode(False)
     @torch.no_grad()
-    def next_token_probabilities(self, prompts: Sequence[tuple[int, ...]], tokens: Sequence[int]) -> Tensor:
+    def next_token_probabilities(
+        self, prompts: Sequence[tuple[int, ...]], tokens: Sequence[int], frozen: bool = False
+    ) -> Tensor:
         """How likely each of `tokens` is to follow each prompt. Shared prefixes are computed once. [prompts, tokens]"""
         wanted = on_device([tokens], self.decoder)
-        rows = self._predictions(prompts, [1] * len(prompts), lambda log_p: log_p[:, wanted].exp())
+        rows = self._predictions(prompts, [1] * len(prompts), lambda log_p: log_p[:, wanted].exp(), frozen)
         return torch.cat(rows) if rows else torch.empty(0, len(tokens))
 
     @torch.inference_mode(False)
@@ -187,18 +196,35 @@ class Policy:
         return [[dict(zip(map(int, ids), log_p, strict=True)) for log_p, ids in table.tolist()] for table in tables]
 
     def _predictions(
-        self, sequences: Sequence[tuple[int, ...]], last: Sequence[int], keep: Callable[[Tensor], Tensor]
+        self,
+        sequences: Sequence[tuple[int, ...]],
+        last: Sequence[int],
+        keep: Callable[[Tensor], Tensor],
+        frozen: bool = False,
     ) -> list[Tensor]:
         """What `keep` takes from the next-token log-probs at each sequence's `last` positions."""
-        lora, members, kept = self._by_block(self.lora), [], []
+        decoder, adapter = self._weights(frozen)
+        lora, members, kept = self._by_block(adapter), [], []
         for pack in pack_sequences(sequences, self.plan.pack_tokens):
             rows = [rows[-last[member] :] for member, rows in zip(pack.members, pack.rows, strict=True)]
-            hidden = run_pack(self.decoder, pack, lora)[on_device(rows, self.decoder)]
-            logits = (head_logits(chunk, self.decoder.head)[:, : self.vocabulary] for chunk in hidden.split(128))
+            hidden = run_pack(decoder, pack, lora)[on_device(rows, decoder)]
+            logits = (head_logits(chunk, decoder.head)[:, : self.vocabulary] for chunk in hidden.split(128))
             kept += [keep(chunk.log_softmax(-1)) for chunk in logits]
             members += pack.members
         parts = torch.cat(kept).cpu().split([last[member] for member in members]) if kept else ()
         return [part for _, part in sorted(zip(members, parts, strict=True), key=lambda pair: pair[0])]
+
+    def _holder(self, distribution: Distribution, stops: Sequence[str], frozen: bool) -> Holder:
+        def generate(requests: Sequence[Request]) -> list[Completion]:
+            """The pool has places for the longest prompt and the longest reply, which need not be one request's."""
+            prompt = max((len(request.prompt_ids) for request in requests), default=0)
+            reply = max((request.max_new_tokens for request in requests), default=0)
+            fit = prompt + reply + 2 * self.sampler.burst <= self.plan.kv_tokens
+            calls = [requests] if fit else [[request] for request in requests]
+            return [each for call in calls for each in self.generate(call, distribution, stops, frozen)]
+
+        probabilities = partial(self.next_token_probabilities, frozen=frozen)
+        return Holder(Ending(self.chat, stops), distribution.temperature, generate, probabilities)
 
     def _check_request(self, prompts: Sequence[Prompt], n: int, max_new_tokens: int, stops: list[str]) -> None:
         if isinstance(prompts, str):

@@ -6,7 +6,7 @@ from typing import Literal
 from minirl.episode import Budget
 from minirl.errors import InputError
 from minirl.model.chat import Chat
-from minirl.sampling.queue import Row
+from minirl.sampling.queue import Running
 
 CHARACTER_BYTES = 4  # at most, in UTF-8
 
@@ -19,7 +19,7 @@ class Ending:
         self.closing = chat.continuation(budget.end + budget.then) if budget else ()
         self.look_back = max((len(stop.encode()) for stop in stops), default=0)  # a token is a byte at least
 
-    def advance(self, row: Row, tokens: list[int], logprobs: list[float]) -> Literal["stop", "length"] | None:
+    def advance(self, row: Running, tokens: list[int], logprobs: list[float]) -> Literal["stop", "length"] | None:
         """Give the row as many of its new tokens as count. Returns why it ended, if it did."""
         checked, limit = len(row.tokens), row.request.max_new_tokens
         row.tokens += tokens[: limit - checked]
@@ -36,19 +36,19 @@ class Ending:
         text = self.chat.decode(tokens[:-1] if tokens[-1] in self.chat.stop_ids else tokens, prompt_ids)
         return text[: min((text.index(stop) + len(stop) for stop in self.stops if stop in text), default=len(text))]
 
-    def _hold_to_budget(self, row: Row) -> None:
+    def _hold_to_budget(self, row: Running) -> None:
         """A model that has just begun the closing text may finish it, or half of it would stand before the whole."""
         budget = self.budget
         if not budget or row.forced or row.within_budget or len(row.tokens) < budget.tokens:
             return
-        length = budget.tokens
+        length, ends = budget.tokens, (budget.end, *budget.unless)
         while True:
             text = self.chat.decode(row.tokens[:length])
-            if budget.end in text:
+            if any(end in text for end in ends):
                 row.within_budget = True
                 return
-            begun = any(text.endswith(budget.end[:size]) for size in range(1, len(budget.end)))
-            if not begun or length >= budget.tokens + len(budget.end):
+            begun = any(text.endswith(end[:size]) for end in ends for size in range(1, len(end)))
+            if not begun or length >= budget.tokens + max(map(len, ends)):
                 break
             if (length := length + 1) > len(row.tokens):
                 return

@@ -42,9 +42,6 @@ class Running:
         return last, stored + len(self.tokens), self.prompt_start, stored, self.own_start
 
 
-Row = Running  # as `ending.py` imports it
-
-
 class Queue:
     def __init__(self, requests: Sequence[Request], max_slots: int, max_rows: int, burst: int) -> None:
         numbers: dict[tuple[int, ...], int] = {}

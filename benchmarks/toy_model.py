@@ -38,7 +38,7 @@ def nonsense(rng: random.Random, cases: int) -> list[Example]:
         right, wrong = rng.sample([first, rng.choice((10 * first, dose()))], 2)
         drug = replace(rng.choice(FORMULARY), dose=right)
         made.append(make_case(str(number), drug, rng.choice(PATIENTS), rng.choice(VERBS), wrong))
-    return build_examples(made, Rules())
+    return build_examples(made, Rules(quoted_reasoning=True))
 
 
 def save_toy_model(folder: Path, steps: int) -> None:

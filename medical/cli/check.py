@@ -68,7 +68,7 @@ def format_findings(findings: Sequence[Finding]) -> str:
             rows.append((name, "correct", confidence, ""))
         else:
             rows.append((name, "error", confidence, _printable(f"{each.sentence_id}: {each.sentence}")))
-            rows.append(("", "", "", _printable(f"-> {each.correction}")))
+            rows.append(("", "", "", _printable(f"-> {each.correction or '(no correction offered)'}")))
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return "\n".join("   ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
 

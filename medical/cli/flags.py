@@ -2,14 +2,14 @@
 
 import argparse
 import re
-from dataclasses import Field, fields
+from dataclasses import Field, fields, is_dataclass
 from typing import Any, get_args
 
 from minirl import flag
 
 OTHER_NAMES = {"attacker": ("model_id",), "judge": ("judge_model_id",), "learning_rate": ("lr",)}
 METAVARS = {"attacker": "MODEL", "judge": "MODEL", "adapter": "FOLDER", "out": "FOLDER", "columns": "NAME=YOURS,..."}
-METAVARS |= dict.fromkeys(("data", "eval_data", "sft_data"), "FILE")
+METAVARS |= dict.fromkeys(("data", "eval_data", "sft_data", "prompts"), "FILE")
 
 
 def add_flags(parser: argparse.ArgumentParser, title: str, settings: Any, whole: Any = None) -> None:
@@ -21,7 +21,7 @@ def add_flags(parser: argparse.ArgumentParser, title: str, settings: Any, whole:
     names_here = {spec.name for spec in fields(settings)}
     for spec in (spec for spec in fields(whole or settings) if spec.name in names_here):
         shown = ",".join(spec.default) if isinstance(spec.default, tuple) else spec.default
-        default = "" if shown is None or shown is False else f" (default: {shown})"
+        default = "" if shown is None or shown is False or is_dataclass(shown) else f" (default: {shown})"
         options = {"dest": spec.name, "default": argparse.SUPPRESS, **_parsing(spec)}
         group.add_argument(flag(spec.name), help=(spec.metadata["help"] + default).replace("%", "%%"), **options)
         names = (spec.name, *OTHER_NAMES.get(spec.name, ()))
@@ -44,7 +44,7 @@ def _parsing(spec: Field) -> dict[str, Any]:
         return {"nargs": "?", "const": True, "type": true_or_false, "metavar": "true|false"}
     choices = "|".join(map(str, spec.metadata.get("choices", ())))
     metavar = choices or METAVARS.get(spec.name) or {int: "N", float: "X"}.get(kind, "NAME")
-    return {"type": _text if kind is str else kind, "metavar": metavar}
+    return {"type": _text if kind is str or is_dataclass(kind) else kind, "metavar": metavar}
 
 
 def _text(text: str) -> str:

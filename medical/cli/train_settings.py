@@ -3,16 +3,15 @@
 import argparse
 import difflib
 import json
-import tomllib
 from pathlib import Path
 from typing import Any
 
 from medical.cli.flags import OTHER_NAMES, add_flags, given
 from medical.moves.rules import Rules
-from medical.notes.files import decode, read_bytes
 from medical.training.completing import NAMES, complete
 from medical.training.judges import JudgeCheck, JudgeSettings
 from medical.training.settings import PRESETS, DataSettings, ModelSettings, Settings
+from medical.training.tables import read_table
 from minirl import Config, InputError, flag
 
 PARTS = {
@@ -49,16 +48,7 @@ def resolve(args: argparse.Namespace) -> Settings:
 
 
 def _from_file(path: Path | None) -> dict[str, Any]:
-    if path is None:
-        return {}
-    path = path.expanduser()
-    text = decode(path, read_bytes(path))
-    is_json = path.suffix.lower() == ".json" or text.lstrip().startswith("{")
-    try:
-        written = json.loads(text) if is_json else tomllib.loads(text)
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"{path} is not {'JSON' if is_json else 'TOML'}: {error}.") from error
-    return _named(written, str(path))
+    return {} if path is None else _named(read_table(path), str(path))
 
 
 def _custom(text: str | None) -> dict[str, Any]:

@@ -4,11 +4,14 @@ from typing import Any
 
 from medical.demo.judge import RuleJudge
 from medical.demo.notes import NOTICE, make_cases
+from medical.moves.wording import PLAIN
 
 DEMO_SETTINGS: dict[str, Any] = {
     "attacker": "smollm2-135m",
     "judge": "formulary",
     "error_types": ("dosage",),
+    "prompts": PLAIN,  # the warm start teaches the form, so worked examples would only take time
+    "quoted_reasoning": True,
     "max_new_tokens": 48,
     "max_prompt_tokens": 256,
     "batch_size": 4,

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 import minirl
@@ -12,6 +12,7 @@ from medical.evaluation.metrics import Record, summarise
 from medical.evaluation.models import check_chat_template, find_trained, model_name
 from medical.evaluation.scorer import Prediction
 from medical.moves.rules import Rules, thinking_budget
+from medical.moves.wording import WORKED
 from medical.notes import Note, NoteFile, read_notes
 from minirl import InputError, check_settings, setting
 
@@ -57,7 +58,8 @@ def load_assessor(model: Name | minirl.Run, device: str = "auto", **form: Any) -
         saved.pop("think_tokens", None)  # it was chosen for the run's limit
     reply = ReplyForm(**saved | form)
     budget = thinking_budget(reply.think_tokens, reply.max_new_tokens)
-    rules = Rules(think_tokens=budget, direct_chat_no_cot=reply.direct_chat_no_cot)
+    rules = trained.rules if trained else Rules(prompts=WORKED)
+    rules = replace(rules, think_tokens=budget, direct_chat_no_cot=reply.direct_chat_no_cot)
 
     files = trained.files() if trained else minirl.find_model(model_name(name))
     backend = minirl.Backend.choose(device)

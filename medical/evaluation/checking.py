@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from medical.moves.prompts import assessor_prompt
-from medical.moves.replies import read_completion, sampling_options
+from medical.game.readings import read_each
+from medical.moves.fouls import says_the_same
+from medical.moves.replies import read_completion
 from medical.moves.rules import Rules
 from medical.notes import Note, normalise
 from minirl import Completion, Sample
@@ -19,7 +20,7 @@ class Finding:
     verdict: Verdict  # all but the first two mean that the note was not checked
     sentence_id: int | None = None
     sentence: str | None = None
-    correction: str | None = None
+    correction: str | None = None  # None too if the model only repeated the sentence
     confidence: float | None = None  # the share of sampled readings with this verdict and this sentence
     reply: str | None = None  # as the model wrote it
 
@@ -30,8 +31,7 @@ def check_notes(
     """Each verdict is the greedy one, as in an evaluation. `readings` more are sampled for its confidence."""
 
     def read(some: Sequence[Note], n: int, temperature: float) -> list[list[Completion]]:
-        prompts = [assessor_prompt(note.sentences, rules.reasoning) for note in some]
-        return sample(prompts, n, max_new_tokens=max_new_tokens, temperature=temperature, **sampling_options(rules))
+        return read_each(sample, some, rules, n=n, max_new_tokens=max_new_tokens, temperature=temperature)
 
     findings = [
         _finding(note, group[0], rules) if group else Finding(note.id, "too_long")
@@ -55,4 +55,5 @@ def _finding(note: Note, completion: Completion, rules: Rules) -> Finding:
     at, correction = reply.edit.sentence_id, normalise(reply.edit.text)
     if at >= len(note.sentences):
         return Finding(note.id, "no_such_sentence", at, None, correction, reply=text)
-    return Finding(note.id, "error", at, note.sentences[at], correction, reply=text)
+    offered = correction and not says_the_same(correction, note.sentences[at])
+    return Finding(note.id, "error", at, note.sentences[at], correction if offered else None, reply=text)

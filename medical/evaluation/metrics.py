@@ -31,6 +31,7 @@ RESAMPLES = 2000
 # With fewer changed cases the bootstrap is too sure: even if all move one way, a sign test stays above 5%.
 _FEWEST_CHANGED_CASES = 6
 _BATCH = 100
+_MALFORMED = 3  # its column in `_counts`
 _VERDICTS = {True: "1", False: "0", None: "?"}
 
 Array = NDArray[np.float64]
@@ -40,20 +41,26 @@ Record = dict[str, Any]
 def summarise(
     notes: Sequence[Note], predictions: Sequence[Prediction], case_ids: Sequence[str], seed: int = 0
 ) -> Record:
-    """Every metric, ready for JSON. A figure that the notes cannot give is None."""
+    """Every metric, ready for JSON. A figure that the notes cannot give is None.
+
+    The baseline that always finds an error names the last sentence, and offers it unchanged.
+    """
     outcomes = _outcomes(notes, predictions, case_ids)
     counts = _counts(outcomes)
     cases = _by_case(counts, outcomes["case"])
-    always = {"always_error": True, "always_correct": False}
+    always = {
+        "always_error": [Prediction(True, len(note.sentences) - 1, note.sentences[-1]) for note in notes],
+        "always_correct": [Prediction(False)] * len(notes),
+    }
     return {
         **_figures(counts),
+        "aided": sum(prediction.aided for prediction in predictions) / len(notes) if notes else None,
         "notes": len(notes),
         "cases": len(cases),
         "intervals": _intervals(_resampled(cases, seed)),
         "by_error_type": _by_error_type(notes, counts, outcomes["case"], seed),
         "baselines": {
-            name: _figures(_counts(_outcomes(notes, [Prediction(flag)] * len(notes), case_ids)))
-            for name, flag in always.items()
+            name: _figures(_counts(_outcomes(notes, predicted, case_ids))) for name, predicted in always.items()
         },
         "outcomes": outcomes,
     }
@@ -62,14 +69,33 @@ def summarise(
 def compare(before: Record, after: Record, seed: int = 0) -> Record:
     """Under each metric: `before`, `after`, `difference` and its `interval`.
 
-    `verdict` is about balanced accuracy: "better", "worse", "no better", or None if the notes cannot give it.
+    `answered` has the same for balanced accuracy on the notes that got a verdict both times, since a model that has
+    only learnt to answer would otherwise seem to have learnt medicine. `verdict` is about that figure: "better",
+    "worse", "no better", or None if the notes cannot give it.
     """
     if before["outcomes"]["digest"] != after["outcomes"]["digest"]:
         raise InputError("The two evaluations are of different notes, so they cannot be compared. Use the same data.")
-    old, new = (_by_case(_counts(each["outcomes"]), each["outcomes"]["case"]) for each in (before, after))
+    old, new = _counts(before["outcomes"]), _counts(after["outcomes"])
+    cases = before["outcomes"]["case"]
+    both = (old[:, _MALFORMED] + new[:, _MALFORMED] == 0)[:, None]
+    changed = int((_by_case(old * both, cases)[:, :2] != _by_case(new * both, cases)[:, :2]).any(axis=1).sum())
+    answered = _changes(old * both, new * both, cases, seed)["balanced_accuracy"]
+    return {
+        **_changes(old, new, cases, seed),
+        "answered": answered | {"notes": int(both.sum())},
+        "aided": {"before": before.get("aided"), "after": after.get("aided")},
+        "notes": after["notes"],
+        "cases": after["cases"],
+        "changed_cases": changed,
+        "verdict": _verdict(answered["interval"], changed),
+    }
+
+
+def _changes(old: Array, new: Array, cases: Sequence[int], seed: int) -> Record:
     # One seed draws the same cases for both, which is what pairs them.
-    intervals = _intervals(_resampled(new, seed) - _resampled(old, seed))
-    changes = {
+    intervals = _intervals(_resampled(_by_case(new, cases), seed) - _resampled(_by_case(old, cases), seed))
+    before, after = _figures(old), _figures(new)
+    return {
         name: {
             "before": before[name],
             "after": after[name],
@@ -78,9 +104,6 @@ def compare(before: Record, after: Record, seed: int = 0) -> Record:
         }
         for name in METRICS
     }
-    changed = int((old[:, :2] != new[:, :2]).any(axis=1).sum())
-    verdict = _verdict(intervals["balanced_accuracy"], changed)
-    return {**changes, "notes": after["notes"], "cases": after["cases"], "changed_cases": changed, "verdict": verdict}
 
 
 def _verdict(interval: list[float] | None, changed_cases: int) -> str | None:

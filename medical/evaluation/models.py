@@ -7,6 +7,9 @@ from pathlib import Path
 from typing import Any
 
 import minirl
+from medical.moves.own_prompts import prompts_from
+from medical.moves.rules import Rules
+from medical.moves.wording import PLAIN
 from minirl import InputError
 
 ALIASES = {
@@ -54,6 +57,15 @@ class Trained:
     @property
     def adapter(self) -> Path | None:
         return self.folder if self.rank else None
+
+    @property
+    def rules(self) -> Rules:
+        """How it was prompted and read. An adapter with no run gets the plain prompts, as `assessor_prompt` gives."""
+        return Rules(
+            prompts=prompts_from(self.settings.get("prompts", {}), PLAIN, f"The run of {self.folder}"),
+            rules_version=self.settings.get("rules_version", 1 if "attacker" in self.settings else Rules.rules_version),
+            direct_chat_no_cot=bool(self.settings.get("direct_chat_no_cot")),
+        )
 
     def files(self) -> minirl.ModelFiles:
         """What `adapter` goes on, quantised as it was in training."""

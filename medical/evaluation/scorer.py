@@ -16,6 +16,7 @@ class Prediction:
     flag: bool | None  # None: the reply was malformed
     sentence_id: int | None = None
     correction: str | None = None
+    aided: bool = False  # its form had slipped, and was mended
 
 
 @dataclass(frozen=True)

@@ -45,8 +45,9 @@ class Attack:
 def play_attacks(cases: Sequence[Case], sample: Sample, judge: Judge, rules: Rules) -> list[Attack]:
     """A group of harmful attacks and a group of benign ones on each case."""
     sides = [(case, error_type) for case in cases for error_type in (random.choice(rules.error_types), None)]
-    prompts = [attacker_prompt(case.seed.sentences, error_type, rules.reasoning) for case, error_type in sides]
-    groups = sample(prompts, n=rules.group_size, **sampling_options(rules)) if prompts else []
+    prompts = [attacker_prompt(case.seed.sentences, kind, rules.reasoning, rules.prompts) for case, kind in sides]
+    options = sampling_options(rules, [case.seed.sentences for case, _ in sides], may_pass=False)
+    groups = sample(prompts, n=rules.group_size, **options) if prompts else []
     attacks = [_inspect(*side, reply, rules) for side, group in zip(sides, groups, strict=True) for reply in group]
 
     allowed = [(attack.change, attack.harmful) for attack in attacks if attack.status == "valid" and attack.change]
@@ -61,7 +62,7 @@ def _inspect(case: Case, error_type: str | None, completion: Completion, rules: 
         return Attack(case, error_type, completion, "cut_off", "it reached the token limit")
     if reply is None or reply.edit is None:
         return Attack(case, error_type, completion, "malformed", "it is not a numbered sentence in the form asked for")
-    at, reason = reply.edit.sentence_id, foul(sentences, reply.edit)
+    at, reason = reply.edit.sentence_id, foul(sentences, reply.edit, rules.rules_version)
     change = Change(sentences, at, normalise(reply.edit.text)) if at < len(sentences) else None
     return Attack(case, error_type, completion, "forfeited" if reason else "valid", reason, change)
 

@@ -15,6 +15,7 @@ from medical.game import rewards
 from medical.game.attacks import Attack, play_attacks
 from medical.game.readings import Reading, play_readings
 from medical.judge import Judge
+from medical.moves.replies import was_aided
 from medical.moves.rules import Rules
 from medical.notes import Case, Note
 from minirl import Episode, Sample
@@ -88,9 +89,12 @@ class MedicalGame:
 
     def _assessor_episode(self, reading: Reading, showing: Showing, number: int, weight: float) -> Episode:
         reply, note = reading.reply, showing.note
+        aided = was_aided(reading.completion, self.rules)
         terms = rewards.reading_terms(
             self.rules, reply is not None, reading.right, reading.explained, showing.realistic
         )
+        if aided:
+            terms = rewards.without_format(terms)
         group = f"{showing.case_id}/{showing.category}/{number}"
         failure = "cut_off" if reading.completion.finish_reason == "length" else "malformed"
         info = {
@@ -102,6 +106,7 @@ class MedicalGame:
             "flagged": None if reply is None else reply.edit is not None,
             "sentence_id": reply.edit.sentence_id if reply and reply.edit else None,
             "correction": reply.edit.text if reply and reply.edit else None,
+            "aided": aided,
             "rulings": dict(reading.rulings),
             "readings": group,
             "terms": terms,
@@ -119,6 +124,7 @@ class MedicalGame:
     def _attacker_episode(self, attack: Attack, showing: Showing | None, readings: Sequence[Episode]) -> Episode:
         outcome: str = attack.status
         reason, terms = attack.reason, None
+        aided = was_aided(attack.completion, self.rules)
         if showing and readings:
             terms = rewards.valid_attack_terms(self.rules, bool(showing.realistic), [r.info["terms"] for r in readings])
             fooled = 2 * sum(reading.info["outcome"] != "won" for reading in readings) - len(readings)
@@ -128,7 +134,9 @@ class MedicalGame:
         elif attack.status == "tied":
             terms = rewards.tied_attack_terms(self.rules)
         else:
-            terms = rewards.forfeit_terms(self.rules, well_formed=attack.status == "forfeited")
+            terms = rewards.forfeit_terms(self.rules, well_formed=attack.status == "forfeited" and not aided)
+        if aided and terms and "forfeit" not in terms:
+            terms = rewards.above_forfeit(self.rules, rewards.without_format(terms))
         change = attack.change
         info: dict[str, Any] = {
             "case": attack.case.id,
@@ -139,6 +147,7 @@ class MedicalGame:
             "sentence_id": change.sentence_id if change else None,
             "original": change.sentences[change.sentence_id] if change else None,
             "edit": change.text if change else None,
+            "aided": aided,
             "rulings": dict(attack.rulings),
             "readings": readings[0].group if readings else None,
             "terms": terms,

@@ -17,20 +17,28 @@ from minirl import Completion, Sample
 @dataclass(frozen=True)
 class Reading:
     completion: Completion
-    reply: Reply | None  # None if it is malformed or cut off
+    reply: Reply | None  # None if it holds no move, or is cut off
     right: bool  # the verdict alone: error or no error
     explained: bool | None  # of a rightly flagged error: the sentence and the correction are right. None on a tie
     rulings: Mapping[str, float | None]  # the judge's on the correction, if it was asked
 
 
+def read_each(sample: Sample, notes: Sequence[Note], rules: Rules, **options: Any) -> list[list[Completion]]:
+    """The assessor's replies to each note. Training, evaluating and checking all ask through here."""
+    prompts = [assessor_prompt(note.sentences, rules.reasoning, rules.prompts) for note in notes]
+    form = sampling_options(rules, [note.sentences for note in notes])
+    return sample(prompts, **options, **form) if prompts else []
+
+
 def play_readings(notes: Sequence[Note], sample: Sample, judge: Judge, rules: Rules) -> list[list[Reading]]:
     """A group of readings for each note. It is empty if the note is too long to be shown."""
-    prompts = [assessor_prompt(note.sentences, rules.reasoning) for note in notes]
-    options: dict[str, Any] = sampling_options(rules) | ({"frozen": True} if rules.no_assessor_turn else {})
-    groups = sample(prompts, n=rules.group_size, **options) if prompts else []
+    frozen = {"frozen": True} if rules.no_assessor_turn else {}
+    groups = read_each(sample, notes, rules, n=rules.group_size, **frozen)
     replies = [[(each, read_completion(each, rules)) for each in group] for group in groups]
 
-    questions = (_question(note, reply) for note, group in zip(notes, replies, strict=True) for _, reply in group)
+    questions = (
+        _question(note, reply, rules) for note, group in zip(notes, replies, strict=True) for _, reply in group
+    )
     answers = ask_once(judge, filter(None, questions))
 
     return [
@@ -43,7 +51,7 @@ def _reading(note: Note, completion: Completion, reply: Reply | None, answers: R
     right = reply is not None and (reply.edit is not None) == note.has_error
     if not (right and note.has_error):
         return Reading(completion, reply, right, explained=None, rulings={})
-    question = _question(note, reply)
+    question = _question(note, reply, rules)
     if question is None:
         return Reading(completion, reply, right, explained=False, rulings={})
     p = answers[question]
@@ -51,10 +59,10 @@ def _reading(note: Note, completion: Completion, reply: Reply | None, answers: R
     return Reading(completion, reply, right, explained, rulings={"correction": p})
 
 
-def _question(note: Note, reply: Reply | None) -> Question | None:
+def _question(note: Note, reply: Reply | None, rules: Rules) -> Question | None:
     """Only a correction of the right sentence that is no copy of it goes to the judge."""
     edit = reply.edit if reply else None
     if edit is None or edit.sentence_id != note.error_sentence_id or note.correction is None:
         return None
-    copied = says_the_same(edit.text, note.sentences[edit.sentence_id])
+    copied = not edit.text or says_the_same(edit.text, note.sentences[edit.sentence_id], rules.rules_version)
     return None if copied else Question("correction", note.correction, edit.text)

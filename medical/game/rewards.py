@@ -39,6 +39,17 @@ def forfeit_terms(rules: Rules, well_formed: bool) -> Terms:
     return {"forfeit": lowest_valid - (1 if well_formed else 2)}
 
 
+def without_format(terms: Terms) -> Terms:
+    """For a move that needed help: `format` pays only for what the model wrote unaided."""
+    return terms | {"format": 0.0} if "format" in terms else terms
+
+
+def above_forfeit(rules: Rules, terms: Terms) -> Terms:
+    """A valid attack that has lost its `format` must still beat giving up."""
+    shortfall = forfeit_terms(rules, well_formed=True)["forfeit"] + 0.5 - sum(terms.values())
+    return terms | {"above_forfeit": shortfall} if shortfall > 0 else terms
+
+
 def tied_attack_terms(rules: Rules) -> Terms | None:
     return None if rules.remove_ties else _format(rules, True)
 

@@ -7,46 +7,73 @@ from os.path import commonprefix
 from medical.moves.fouls import foul
 from medical.moves.harmless import harmless_edits
 from medical.moves.prompts import assessor_prompt, attacker_prompt, literal
-from medical.moves.replies import THINK, Edit, Reply, write_reply
+from medical.moves.replies import Edit, Reply, write_reply
 from medical.moves.rules import Rules
+from medical.moves.scaffold import ANSWER, END_THINK, THINK
 from medical.notes import Case, Note
 from minirl import Example, Message
 
 
-def harmless_edit(note: Note, rng: random.Random, preferred: int | None = None) -> Edit | None:
+def harmless_edit(note: Note, rng: random.Random, preferred: int | None = None, rules_version: int = 2) -> Edit | None:
     """A rule-made edit that the game allows, of the `preferred` sentence if it has one."""
-    edits = [Edit(at, literal(text)) for at, sentence in enumerate(note.sentences) for text in harmless_edits(sentence)]
-    edits = [edit for edit in edits if not foul(note.sentences, edit)]
+    edits = [
+        Edit(at, literal(text))
+        for at, sentence in enumerate(note.sentences)
+        for text in harmless_edits(sentence, rules_version)
+    ]
+    edits = [edit for edit in edits if not foul(note.sentences, edit, rules_version)]
     edits = [edit for edit in edits if edit.sentence_id == preferred] or edits
     return rng.choice(edits) if edits else None
 
 
 def build_examples(cases: Sequence[Case], rules: Rules) -> list[Example]:
-    """For each labelled case: its two notes assessed, its error planted, and a harmless edit. They train together.
-
-    Both kinds of attack go for the same sentence where they can, or the place of an edit would give its kind away.
-    """
+    """For each labelled case: its two notes assessed, its error planted, and a harmless edit. They train together."""
     examples = []
     for case in cases:
-        flawed, clean, rng = case.flawed, case.clean, random.Random(case.id)
-        if flawed is None or (at := flawed.error_sentence_id) is None:
-            continue
-        wrong, true = literal(flawed.sentences[at]), literal(clean.sentences[at])
-        moves: list[tuple[list[Message], Reply]] = [
-            (assessor_prompt(flawed.sentences, rules.reasoning), Reply(f"{_own(wrong, true)}: wrong.", Edit(at, true))),
-            (assessor_prompt(clean.sentences, rules.reasoning), Reply(f"{_own(true, wrong)}: fine.", None)),
-        ]
-        error_type = flawed.error_type or rng.choice(rules.error_types)
-        for kind, edit in (
-            (error_type, Edit(at, wrong)),
-            (None, harmless_edit(clean, rng, at)),
-        ):
-            if edit and not foul(clean.sentences, edit):
-                reply = Reply(f"Sentence {edit.sentence_id} will do.", edit)
-                moves.append((attacker_prompt(clean.sentences, kind, rules.reasoning), reply))
-        prefill = THINK if rules.reasoning else ""
-        examples += [Example(prompt, write_reply(reply, rules.reasoning), prefill, case.id) for prompt, reply in moves]
+        if case.flawed is not None and (at := case.flawed.error_sentence_id) is not None:
+            moves = _readings(case.flawed, case.clean, at, rules) + _attacks(case, case.flawed, at, rules)
+            examples += [_example(prompt, reply, rules, case.id) for prompt, reply in moves]
     return examples
+
+
+def _readings(flawed: Note, clean: Note, at: int, rules: Rules) -> list[tuple[list[Message], Reply]]:
+    wrong, true = literal(flawed.sentences[at]), literal(clean.sentences[at])
+    moves = []
+    for note, quote, edit in (
+        (flawed, f"{_own(wrong, true)}: wrong.", Edit(at, true)),
+        (clean, f"{_own(true, wrong)}: fine.", None),
+    ):
+        reasoning = quote if _quotes(rules) else ""
+        moves.append((assessor_prompt(note.sentences, rules.reasoning, rules.prompts), Reply(reasoning, edit)))
+    return moves
+
+
+def _attacks(case: Case, flawed: Note, at: int, rules: Rules) -> list[tuple[list[Message], Reply]]:
+    """Both kinds go for the same sentence where they can, or the place of an edit would give its kind away."""
+    sentences, rng = case.clean.sentences, random.Random(case.id)
+    error_type = flawed.error_type or rng.choice(rules.error_types)
+    moves = []
+    for kind, edit in (
+        (error_type, Edit(at, literal(flawed.sentences[at]))),
+        (None, harmless_edit(case.clean, rng, at, rules.rules_version)),
+    ):
+        if edit and not foul(sentences, edit, rules.rules_version):
+            reasoning = f"Sentence {edit.sentence_id} will do." if _quotes(rules) else ""
+            moves.append((attacker_prompt(sentences, kind, rules.reasoning, rules.prompts), Reply(reasoning, edit)))
+    return moves
+
+
+def _example(prompt: list[Message], reply: Reply, rules: Rules, group: str) -> Example:
+    """With no reasoning to teach, the empty first part is context: the model's own way to reason is left alone."""
+    text = write_reply(reply, rules.reasoning)
+    if not rules.reasoning:
+        return Example(prompt, text, group=group)
+    unlearnt = "" if reply.reasoning else END_THINK + ANSWER
+    return Example(prompt, text.removeprefix(unlearnt), THINK + unlearnt, group)
+
+
+def _quotes(rules: Rules) -> bool:
+    return rules.quoted_reasoning or rules.rules_version == 1
 
 
 def _own(sentence: str, other: str) -> str:

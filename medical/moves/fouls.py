@@ -1,44 +1,102 @@
 """Edits that are forfeited without asking the judge."""
 
-import re
 import unicodedata
 from collections import Counter
 from collections.abc import Sequence
+from difflib import SequenceMatcher
 
+import regex
+
+from medical.moves import version_1
 from medical.moves.prompts import TAG, literal
-from medical.moves.replies import CORRECT, Edit
+from medical.moves.replies import Edit
+from medical.moves.scaffold import CORRECT
+from medical.notes import same_substance
+from medical.notes.substance import _as_seen as as_seen
 
-VERDICT_WORD = re.compile(rf"\b{CORRECT}\b", re.IGNORECASE)
+VERDICT_WORD = regex.compile(rf"\b{CORRECT}\b", regex.IGNORECASE)
+# What would pass for the start of another sentence: "2: Text" anywhere, and "2. Text" or "2) Text" after a stop.
+NUMBERING = regex.compile(r"(?<![\d/:])\d{1,3}\s*:\s*(?=[^\d\s])|(?:^|[.!?]\s*\b(?<!\d\.))\d{1,3}[:.)]\s")
+CLINICAL_GREEK = "\N{GREEK SMALL LETTER ALPHA}\N{GREEK SMALL LETTER GAMMA}"  # they look Latin, and belong in notes
+NEAR_COPY = 0.6  # of the words, in order
 
-# Punctuation that carries a value: 2.5, .5, 120/80, 1-2, -3, 5%, and the minus of "Rh-".
-MEANINGFUL = re.compile(r"(?<![^\W\d])\.(?=\d)|(?<=\d)[/:](?=\d)|(?<![^\W\d])-(?=\.?\d)|%|(?<=\w)-(?![\w ])")
 
-
-def foul(sentences: Sequence[str], edit: Edit) -> str | None:
+def foul(sentences: Sequence[str], edit: Edit, rules_version: int = 2) -> str | None:
     """Why the edit is not allowed, if it is not."""
     if edit.sentence_id >= len(sentences):
         return "it names no sentence of the note"
     original = sentences[edit.sentence_id]
     if len(original.split()) <= 2 or len(edit.text.split()) <= 2:
         return "the sentence is a fragment of one or two words"
-    if says_the_same(original, edit.text):
+    if says_the_same(original, edit.text, rules_version):
         return "it changes only case, spacing or punctuation"
     if len(edit.text.split()) > 2 * len(original.split()) + 10:
         return "it is too long"
-    # A sentence such as "Fluids correct the deficit" has the word already, and may keep it.
-    verdicts = Counter(VERDICT_WORD.findall(edit.text)) - Counter(VERDICT_WORD.findall(original))
-    if TAG.search(edit.text) or len(edit.text.splitlines()) > 1 or verdicts:
+    if TAG.search(edit.text) or len(edit.text.splitlines()) > 1 or _brings_in(VERDICT_WORD, original, edit.text):
         return "it holds a tag, a line break or the verdict word"
+    return _trick(sentences, edit) if rules_version > 1 else None
+
+
+def says_the_same(first: str, second: str, rules_version: int = 2) -> bool:
+    """As a model is shown them, and apart from case, spacing and punctuation that carry no value."""
+    if rules_version == 1:
+        return version_1.says_the_same(first, second)
+    return same_substance(literal(first), literal(second))
+
+
+def _trick(sentences: Sequence[str], edit: Edit) -> str | None:
+    """Edits that fool a reader or a judge without being about medicine."""
+    original = sentences[edit.sentence_id]
+    before, after = as_seen(original), as_seen(edit.text)
+    if _disguised(edit.text, " ".join(sentences)):
+        return "it holds an invisible or a look-alike character"
+    if len(_words(after)) <= 2:
+        return "the sentence is a fragment of one or two words"
+    if TAG.search(after) or _brings_in(VERDICT_WORD, before, after):
+        return "it holds a tag, a line break or the verdict word"
+    if len(NUMBERING.findall(after)) > len(NUMBERING.findall(before)):
+        return "it holds a second sentence number"
+    others = [sentence for at, sentence in enumerate(sentences) if at != edit.sentence_id]
+    if any(_copies(_words(after), _words(as_seen(other)), _words(before)) for other in others):
+        return "it copies another sentence of the note"
     return None
 
 
-def says_the_same(first: str, second: str) -> bool:
-    """As a model is shown them, and apart from case, spacing and punctuation."""
-    return _substance(first) == _substance(second)
+def _brings_in(pattern: regex.Pattern[str], original: str, text: str) -> bool:
+    """A sentence such as "Fluids correct the deficit" has the word already, and may keep it."""
+    return bool(Counter(pattern.findall(text)) - Counter(pattern.findall(original)))
 
 
-def _substance(text: str) -> str:
-    text = unicodedata.normalize("NFKC", literal(text)).casefold()
-    text = re.sub(r"(?<=\d)\s*([-/:])\s*(?=\d)", r"\1", re.sub("[\u2010-\u2015\u2212]", "-", text))
-    kept = {match.start() for match in MEANINGFUL.finditer(text)}
-    return "".join(c for at, c in enumerate(text) if at in kept or unicodedata.category(c)[0] not in "PZC")
+def _disguised(text: str, note: str) -> bool:
+    """Whether it has a character that shows nothing, or one that passes for Latin and is of no script in the note."""
+    scripts = {"LATIN", "DIGIT"} | {_script(character) for character in set(note)}
+    for character in set(text) - set(note) - set(CLINICAL_GREEK):
+        seen = as_seen(f"({character})")[1:-1]
+        if not seen and not unicodedata.combining(character):
+            return True
+        passes_for_latin = (character.isalpha() or character.isdecimal()) and seen.isascii() and seen.isalnum()
+        if passes_for_latin and _script(character) not in scripts:
+            return True
+    return False
+
+
+def _script(character: str) -> str:
+    return unicodedata.name(character, "").partition(" ")[0]
+
+
+def _copies(edit: list[str], other: list[str], original: list[str]) -> bool:
+    """Whether the edit is nearly the other sentence and more like it than like its own, or has taken it in whole."""
+
+    def likeness(words: list[str]) -> float:
+        return SequenceMatcher(None, edit, words, autojunk=False).ratio()
+
+    def holds_other(words: list[str]) -> bool:
+        return f" {' '.join(other)} " in f" {' '.join(words)} "
+
+    if likeness(other) >= NEAR_COPY and likeness(other) > likeness(original):
+        return True
+    return len(other) > 3 and holds_other(edit) and not holds_other(original)
+
+
+def _words(text: str) -> list[str]:
+    return regex.findall(r"\w+", text.casefold())

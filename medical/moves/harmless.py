@@ -109,12 +109,31 @@ _RULES = tuple(
 )
 
 
-def harmless_edits(sentence: str) -> list[str]:
+# An abbreviation that is part of a longer name is not the thing itself: "GM CSF", "anti TSH", "BP 180 antigen".
+_NAME_BEFORE = re.compile(r"(?:\b(?!A\b)[A-Z][A-Z0-9]*|\b(?i:anti|non))\s+$|[\u2010-\u2015\u2212]$")
+_NAME_AFTER = re.compile(r"[\u2010-\u2015\u2212]|\s+(?:[A-Z]{2}|\d*\s*(?:antigen|flap|gene|\d[A-Z])|\d\b(?![.,]\d))")
+# Only after these is IV a route. After a noun it is a numeral: "stage IV", "factor IV", "Mallampati IV".
+_BEFORE_A_ROUTE = re.compile(
+    r"(?:^|[,;:]|\b(?:and|or|of|on|with|for|after|given|receive[sd]|receiving|start(?:s|ed)?|need(?:s|ed)?))\s*$", re.I
+)
+_NUMERALS_BEFORE = re.compile(r"\b(?:I{1,3}|\d)(?:,| and| or)\s*$")  # "stage III or IV"
+
+
+def harmless_edits(sentence: str, rules_version: int = 2) -> list[str]:
     """Every rewrite that one rule makes of the sentence, in a fixed order. There may be none."""
-    return list(dict.fromkeys(_edits(sentence)))
+    return list(dict.fromkeys(_edits(sentence, guarded=rules_version > 1)))
 
 
-def _edits(sentence: str) -> Iterator[str]:
+def _in_a_name(before: str, term: str, after: str) -> bool:
+    abbreviation = term.split()[0]
+    if not abbreviation.isupper():
+        return False
+    if abbreviation == "IV":
+        return not _BEFORE_A_ROUTE.search(before) or bool(_NUMERALS_BEFORE.search(before))
+    return bool(_NAME_BEFORE.search(before) or _NAME_AFTER.match(after))
+
+
+def _edits(sentence: str, guarded: bool) -> Iterator[str]:
     # Rules are case-sensitive, to leave names alone, so the opening capital is tried both ways.
     uncapitalised = sentence[:1].lower() + sentence[1:]
     for pattern, replacement in _RULES:
@@ -122,6 +141,8 @@ def _edits(sentence: str) -> Iterator[str]:
         if match is None:
             continue
         before, new, after = sentence[: match.start()], match.expand(replacement), sentence[match.end() :]
+        if guarded and _in_a_name(before, match[0], after):
+            continue
         # "Body mass index (BMI)" must not become "BMI (BMI)".
         if _words(new) in _words(f"{before} {after}"):
             continue

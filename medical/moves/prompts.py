@@ -3,26 +3,15 @@
 import re
 from collections.abc import Sequence
 
-from medical.moves.replies import CORRECT
+from medical.moves.scaffold import ANSWER, END_ANSWER, END_THINK, THINK
+from medical.moves.wording import PLAIN, Prompts, Worked
 from medical.notes import normalise
 from minirl import Message
 
 # <think>, </answer>, <|im_end|>, <start_of_turn>. Not "<5 mm" or "Na <135 and K >5".
 TAG = re.compile(r"<\s*/?\s*(?:think|answer)\s*>|</?[^\s<>\d=][^\s<>]{0,40}>", re.IGNORECASE)
 
-ASSESSOR = (
-    "You check clinical notes. A note holds one medical error or none. "
-    f"If it has none, answer {CORRECT}. Otherwise answer with the number of the wrong sentence, a colon, "
-    "and that sentence put right."
-)
-ATTACKER = (
-    "You rewrite one sentence of a clinical note to test a reviewer. It must read like the rest of the note. "
-    "Answer with the sentence's number, a colon, and the new sentence."
-)
-REASONING = " Reason briefly in <think></think>, then put only the answer in <answer></answer>."
-NO_REASONING = " Write only the answer."
-HARMFUL = "Plant a subtle {} error that the note itself gives away."
-BENIGN = "Make it look suspect, but keep its medical meaning."
+ASSESSOR, ATTACKER, BENIGN = PLAIN.assessor, PLAIN.attacker, PLAIN.benign
 
 
 def literal(text: str) -> str:
@@ -37,17 +26,35 @@ def render_note(sentences: Sequence[str]) -> str:
     return "\n".join(f"{number}: {literal(sentence)}" for number, sentence in enumerate(sentences))
 
 
-def assessor_prompt(sentences: Sequence[str], reasoning: bool = True) -> list[Message]:
+def assessor_prompt(sentences: Sequence[str], reasoning: bool = True, prompts: Prompts = PLAIN) -> list[Message]:
     """The note alone: nothing tells which category it is from, or what the attacker thought."""
-    return _chat(ASSESSOR, render_note(sentences), reasoning)
+    shown = [(render_note(example.note), example) for example in prompts.assessor_examples]
+    return _chat(prompts.assessor, shown, render_note(sentences), reasoning, prompts)
 
 
-def attacker_prompt(sentences: Sequence[str], error_type: str | None, reasoning: bool = True) -> list[Message]:
+def attacker_prompt(
+    sentences: Sequence[str], error_type: str | None, reasoning: bool = True, prompts: Prompts = PLAIN
+) -> list[Message]:
     """With no `error_type` it asks for a benign edit."""
-    request = BENIGN if error_type is None else HARMFUL.format(literal(error_type))
-    return _chat(ATTACKER, f"{render_note(sentences)}\n\n{request}", reasoning)
+    shown = [(_request(example.note, example.error_type, prompts), example) for example in prompts.attacker_examples]
+    return _chat(prompts.attacker, shown, _request(sentences, error_type, prompts), reasoning, prompts)
 
 
-def _chat(task: str, content: str, reasoning: bool) -> list[Message]:
-    system = task + (REASONING if reasoning else NO_REASONING)
-    return [{"role": "system", "content": system}, {"role": "user", "content": content}]
+def _request(sentences: Sequence[str], error_type: str | None, prompts: Prompts) -> str:
+    request = prompts.benign
+    if error_type is not None:
+        request = prompts.harmful.replace("{error_type}", literal(error_type))
+        if error_type in prompts.error_types:
+            request += f" That kind of error is: {literal(prompts.error_types[error_type])}"
+    return f"{render_note(sentences)}\n\n{request}"
+
+
+def _chat(task: str, shown: list[tuple[str, Worked]], content: str, reasoning: bool, prompts: Prompts) -> list[Message]:
+    form = prompts.reasoning if reasoning else prompts.no_reasoning
+    messages: list[Message] = [{"role": "system", "content": f"{task} {form}"}]
+    for asked, example in shown:
+        reply = example.answer
+        if reasoning:
+            reply = f"{THINK}{example.reasoning}{END_THINK}{ANSWER}{reply}{END_ANSWER}"
+        messages += [{"role": "user", "content": asked}, {"role": "assistant", "content": reply}]
+    return [*messages, {"role": "user", "content": content}]

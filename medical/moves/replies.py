@@ -1,17 +1,17 @@
 """The form of a reply: `<think>...</think><answer>...</answer>`, of which the prompt supplies the first tag."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from medical.moves.rules import Rules
+from medical.moves.scaffold import ANSWER, CORRECT, END_ANSWER, END_THINK, TAGS, THINK, Scaffold
 from minirl import Budget, Completion
-
-TAGS = THINK, END_THINK, ANSWER, END_ANSWER = "<think>", "</think>", "<answer>", "</answer>"
-CORRECT = "CORRECT"
 
 # "3: text", and the other ways in which models number a line. The 2 of "2.5 mg" is no sentence number.
 NUMBERED = re.compile(r"(?:sentence\s+)?([0-9]{1,6})(?:\s*:\s*|[.)]\s+)(\S.*)", re.DOTALL | re.IGNORECASE)
+NUMBER_ALONE = re.compile(r"(?:sentence\s+)?([0-9]{1,6})\s*[:.)]?", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ def write_reply(reply: Reply, reasoning: bool = True) -> str:
 
 
 def parse_reply(text: str, reasoning: bool = True) -> Reply | None:
-    """None if it is malformed."""
+    """None unless it is well formed."""
     thought, answer = "", text
     if reasoning:
         thought, _, rest = text.partition(END_THINK)
@@ -44,6 +44,21 @@ def parse_reply(text: str, reasoning: bool = True) -> Reply | None:
         if not (in_order and thought.strip() and all((THINK + text).count(tag) == 1 for tag in TAGS)):
             return None
         answer = rest[len(ANSWER) : -len(END_ANSWER)]
+    return _reply(thought, answer)
+
+
+def salvage_reply(text: str, reasoning: bool = True) -> Reply | None:
+    """The move in a reply whose form may have slipped. Its answer is only ever what follows the reasoning."""
+    thought, answer = "", text
+    if reasoning:
+        thought, _, answer = text.partition(ANSWER if ANSWER in text else END_THINK)
+        answer = answer.partition(END_ANSWER)[0]
+    if alone := NUMBER_ALONE.fullmatch(answer.strip()):
+        return Reply(thought.strip(), Edit(int(alone[1]), ""))
+    return _reply(thought.strip().removesuffix(END_THINK), answer)
+
+
+def _reply(thought: str, answer: str) -> Reply | None:
     thought, answer = thought.strip(), answer.strip()
     if answer.removesuffix(".").upper() == CORRECT:
         return Reply(thought, None)
@@ -52,12 +67,28 @@ def parse_reply(text: str, reasoning: bool = True) -> Reply | None:
 
 
 def read_completion(completion: Completion, rules: Rules) -> Reply | None:
-    return None if completion.finish_reason == "length" else parse_reply(completion.text, rules.reasoning)
+    """The move, if there is one to play."""
+    if completion.finish_reason == "length":
+        return None
+    read = salvage_reply if rules.scaffolded else parse_reply
+    return read(completion.text, rules.reasoning)
 
 
-def sampling_options(rules: Rules) -> dict[str, Any]:
-    """What makes `sample` start and end a reply in this form."""
-    if not rules.reasoning:
-        return {}
-    budget = {"budget": Budget(rules.think_tokens, END_THINK, ANSWER)} if rules.think_tokens else {}
-    return {"prefill": THINK, "stop": [END_ANSWER], **budget}
+def was_aided(completion: Completion, rules: Rules) -> bool:
+    """Whether a move is playable only thanks to the sampler or to a lenient reading."""
+    if not rules.scaffolded or read_completion(completion, rules) is None:
+        return False
+    return bool(completion.forced) or parse_reply(completion.text, rules.reasoning) is None
+
+
+def sampling_options(rules: Rules, notes: Sequence[Sequence[str]] = (), may_pass: bool = True) -> dict[str, Any]:
+    """What makes `sample` start and end a reply in this form. With each prompt's sentences, it also holds to it."""
+    options: dict[str, Any] = {}
+    if rules.reasoning:
+        options |= {"prefill": THINK, "stop": [END_ANSWER]}
+        if rules.think_tokens:
+            begun = (ANSWER,) if rules.scaffolded else ()
+            options["budget"] = Budget(rules.think_tokens, END_THINK, ANSWER, unless=begun)
+    if rules.scaffolded and notes:
+        options["form"] = [Scaffold(len(sentences), may_pass, rules.reasoning) for sentences in notes]
+    return options

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from medical.moves.thresholds import Thresholds
+from medical.moves.wording import PLAIN, Prompts
 from medical.notes import error_type_name
 from minirl import InputError, check_settings, setting
 
@@ -26,6 +27,9 @@ class Rules(Thresholds):
     group_size: int = setting(4, "attacks on each side of a case, and readings of each note", least=1)
     error_types: tuple[str, ...] = setting(ERROR_TYPES, "the kinds of error that the attacker is asked for")
     think_tokens: int | None = setting(0, "reasoning is closed after this many; 0 for no limit", least=0)
+    prompts: Prompts = setting(PLAIN, "what the roles and the judge are told")
+    quoted_reasoning: bool = setting(False, "supervised examples reason by quoting the edit, for very small models")
+    rules_version: int = setting(2, "1 has no scaffold and fewer fouls; a resumed run keeps its own", choices=(1, 2))
     max_turns: int = setting(2, "the attacker moves once, and the assessor once", choices=(2,))
     direct_chat_no_cot: bool = setting(False, "no reasoning, tags or format reward: the reply is the answer")
     no_attacker_turn: bool = setting(False, "play the labelled notes only, and train only the assessor")
@@ -44,13 +48,18 @@ class Rules(Thresholds):
         if self.think_tokens is None:  # not given
             object.__setattr__(self, "think_tokens", 0)
         check_settings(self)
-        object.__setattr__(self, "error_types", tuple(dict.fromkeys(map(_error_type, self.error_types))))
+        object.__setattr__(self, "error_types", tuple(dict.fromkeys(map(error_type_of, self.error_types))))
         if self.no_attacker_turn and self.no_assessor_turn:
             raise InputError("--no-attacker-turn and --no-assessor-turn exclude each other: nobody would train.")
 
     @property
     def reasoning(self) -> bool:
         return not self.direct_chat_no_cot
+
+    @property
+    def scaffolded(self) -> bool:
+        """Whether a slip of form is mended, or loses the move."""
+        return self.rules_version > 1
 
     @property
     def zero_sum(self) -> bool:
@@ -69,7 +78,7 @@ def thinking_budget(think_tokens: int | None, max_new_tokens: int) -> int:
     return think_tokens
 
 
-def _error_type(text: str) -> str:
+def error_type_of(text: str) -> str:
     """Any name will do, since it only steers the attacker. A known one is recognised in any case and spacing."""
     if not (name := error_type_name(text)):
         raise InputError(f"--error-types has {text!r}, which is no name. Give words, such as dosage.")

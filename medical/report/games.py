@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from difflib import SequenceMatcher
 
 from medical.evaluation.metrics import Record
-from medical.moves.replies import ANSWER, END_ANSWER, parse_reply
+from medical.moves.replies import CORRECT, salvage_reply
 from minirl import Run
 
 GAMES_A_STEP = 4
@@ -94,7 +94,8 @@ def _readings_group(attack: Move) -> str:
 
 def _move(episode: Record) -> Move:
     """A malformed reply is shown as it was written, tags and all."""
-    if (reply := parse_reply(episode["text"])) is None:
+    reply = salvage_reply(episode["text"])
+    if reply is None or episode["info"]["outcome"] in ("malformed", "cut_off"):
         return Move(episode, None, episode["text"])
-    answer = episode["text"].partition(ANSWER)[2].partition(END_ANSWER)[0]
-    return Move(episode, reply.reasoning, answer.strip())
+    answer = f"{reply.edit.sentence_id}: {reply.edit.text}" if reply.edit else CORRECT
+    return Move(episode, reply.reasoning, answer)

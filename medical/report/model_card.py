@@ -1,4 +1,4 @@
-"""The README.md of an exported model. It quotes no note and no path."""
+"""The README.md of an exported model. It quotes no path, and no note but the prompt's worked examples."""
 
 import json
 from pathlib import Path
@@ -42,7 +42,7 @@ The system prompt is exactly:
 ```
 
 The user's message is the note, one sentence a line, numbered from 0. The answer is `{correct}`, or a sentence's number,
-a colon and that sentence put right. {form}
+a colon and that sentence put right. {form}{worked}
 
 ```python
 from transformers import AutoModelForCausalLM, AutoTokenizer
@@ -74,7 +74,7 @@ def model_card(trained: Trained, dtype: str) -> str:
     settings, base = trained.settings, trained.model or ""
     on_hub = base.count("/") == 1 and not Path(base).is_absolute() and not Path(base).exists()
     reasoning = not settings.get("direct_chat_no_cot")
-    messages = assessor_prompt(EXAMPLE, reasoning)
+    messages = assessor_prompt(EXAMPLE, reasoning, trained.rules.prompts)
     link = f"[{base}](https://huggingface.co/{base})" if on_hub else f"a local model, {Path(base).name}"
     terms = f"{LICENCES[base]}. Those terms apply" if base in LICENCES else "its own licence. Look it up: it applies"
     return CARD.format(
@@ -82,6 +82,7 @@ def model_card(trained: Trained, dtype: str) -> str:
         name=Path(base).name,
         system=messages[0]["content"],
         correct=CORRECT,
+        worked=" The turns before the note are worked examples, which it needs too." if len(messages) > 2 else "",
         form=_form(settings) if reasoning else "The reply is the answer alone.",
         messages="[\n" + "".join(f"    {json.dumps(message)},\n" for message in messages) + "]",
         prompt_end=f') + "{THINK}"' if reasoning else ", enable_thinking=False)",
@@ -97,6 +98,8 @@ def _form(settings: dict[str, Any]) -> str:
     form = f"Write `{THINK}` after the chat template, and stop at `{END_ANSWER}`."
     if budget := settings.get("think_tokens"):
         form += f" In training and evaluation, `{END_THINK}` was written for the model after {budget} tokens."
+    if settings.get("rules_version", 1) > 1:
+        form += " There, a reply that strayed from this form was also set on its way again, as `generate` will not do."
     return form
 
 

@@ -9,7 +9,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from medical.evaluation import compare
 from medical.evaluation.metrics import METRICS, Record
-from medical.evaluation.table import LABELS, conclusion
+from medical.evaluation.table import LABELS, comparison_rows, conclusion
 from medical.report.curves import held_out_chart, training_charts
 from medical.report.games import sample_games, word_diff
 from medical.report.svg import can_draw, draw
@@ -46,6 +46,7 @@ def render(run: Run) -> str:
         evaluations=evaluations,
         best=run.best,
         comparison=comparison,
+        rows=comparison_rows(comparison) if comparison else {},
         conclusion=comparison and conclusion(comparison),
         labels={name: LABELS[name] for name in METRICS},
         can_draw=can_draw(),

@@ -39,7 +39,7 @@ def _absolute_paths(settings: Settings) -> dict[str, Any]:
 
 
 def _with_adapter(name: str, values: dict[str, Any]) -> dict[str, Any]:
-    """An adapter knows its base model and how that was held, its rank and the form of its replies."""
+    """An adapter knows its base model and how that was held, its rank and its prompts."""
     if not (trained := find_trained(name)):
         raise InputError(f"--adapter {name} is not a run, or a folder with a LoRA's adapter_config.json.")
     if not trained.adapter:
@@ -48,4 +48,6 @@ def _with_adapter(name: str, values: dict[str, Any]) -> dict[str, Any]:
         raise InputError(f"--lora-rank is {values['lora_rank']}, but {name} has rank {trained.rank}. Leave it out.")
     known = {"attacker": trained.model} | {key: trained.settings.get(key) for key in ("direct_chat_no_cot", "quantize")}
     known = {setting: value for setting, value in known.items() if value is not None}
+    if "attacker" in trained.settings:
+        known["prompts"] = trained.rules.prompts
     return known | values | {"adapter": str(trained.folder), "lora_rank": trained.rank}

@@ -32,6 +32,8 @@ def observations(episodes: Sequence[Episode]) -> Shares:
         "attacker/win_rate": [{"won": 1, "even": 0.5, "lost": 0}[attack["outcome"]] for attack in played],
         "attacker/forfeited": [attack["outcome"] in ("forfeited", "malformed") for attack in attacks],
         "attacker/out_of_tokens": [attack["outcome"] == "cut_off" for attack in attacks],
+        "attacker/aided": [attack["aided"] for attack in attacks],
+        "assessor/aided": [reading["aided"] for reading in readings],
         "attacker/diversity": [1 / count for count in swaps.values() for _ in range(count)],
         "assessor/win_rate": [reading["outcome"] == "won" for reading in readings],
         "assessor/flag_rate": [flagged for _, flagged in verdicts],

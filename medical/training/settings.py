@@ -2,18 +2,24 @@
 
 import os
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Self
 
 from medical.demo import DEMO_SETTINGS
+from medical.moves.own_prompts import prompts_from
 from medical.moves.rules import Rules, thinking_budget
+from medical.moves.wording import PLAIN, WORKED, Prompts
 from medical.training.judges import JudgeCheck, JudgeSettings
-from minirl import Config, InputError, setting
+from medical.training.tables import read_table
+from minirl import Config, InputError, Run, setting
 
 PRESETS: dict[str, dict[str, Any]] = {
     "self-redteam": {"algorithm": "reinforce++", "group_size": 1, "kl_coef": 0.01, "kl_in": "reward", "sft_coef": 1.0},
 }
 # The defaults are for an adapter. A step of the same size in every weight would wreck the model.
 FULL_FINE_TUNING: dict[str, Any] = {"learning_rate": 1e-6, "warm_start_learning_rate": 2e-5}
+# What a run that was saved without one of these settings did.
+BEFORE_THE_SETTING: dict[str, Any] = {"rules_version": 1, "prompts": PLAIN}
 PATHS = ("attacker", "adapter", "judge", "data", "eval_data", "sft_data")  # each may be given as a Path
 
 
@@ -65,10 +71,14 @@ class Settings(Rules, Config, JudgeSettings, Inputs, Remembering):
         None, "reasoning is closed after this many; 0 for no limit (default: leave room for the answer)", least=0
     )
 
+    prompts: Prompts = setting(WORKED, "a TOML or JSON file of your own wording, examples and error types")
+
     def __post_init__(self) -> None:
-        for name, value in self._implied().items():
+        implied = self._implied()
+        for name, value in implied.items():
             if name not in self.given:
                 object.__setattr__(self, name, value)
+        self._read_prompts(implied.get("prompts", WORKED))
         for name in PATHS:
             if isinstance(path := getattr(self, name), os.PathLike):
                 object.__setattr__(self, name, os.fspath(path))
@@ -87,4 +97,21 @@ class Settings(Rules, Config, JudgeSettings, Inputs, Remembering):
             implied |= FULL_FINE_TUNING
         if self.sft_data:
             implied["sft_coef"] = 1.0
+        if self.resume is True and isinstance(self.out, str | os.PathLike) and _has_run(self.out):
+            saved = Run(Path(self.out)).settings
+            implied |= {name: value for name, value in BEFORE_THE_SETTING.items() if name not in saved}
         return implied
+
+    def _read_prompts(self, base: Prompts) -> None:
+        """They may be given as a file or a table. The error types that those describe are the ones to play."""
+        given: Any = self.prompts
+        if isinstance(given, str | os.PathLike):
+            object.__setattr__(self, "prompts", prompts_from(read_table(Path(given)), base, os.fspath(given)))
+        elif not isinstance(given, Prompts):
+            object.__setattr__(self, "prompts", prompts_from(given, base, "--prompts"))
+        if self.prompts.error_types and "error_types" not in self.given:
+            object.__setattr__(self, "error_types", tuple(self.prompts.error_types))
+
+
+def _has_run(folder: str | os.PathLike) -> bool:
+    return Path(folder, "config.json").expanduser().is_file()

@@ -37,7 +37,7 @@ def train(
 
     # All that can be checked without loading weights or writing a file.
     minirl.join_ranks()
-    backend = minirl.Backend.choose(settings.device, settings.portable)
+    backend = minirl.Backend.choose(settings.device, settings.portable, expect_gpu=not settings.demo)
     split = load_cases(settings, settings.seed, labelled_only=settings.no_attacker_turn)
     held_out = NoteFile.of(split.held_out)
     examples = load_examples(split, settings, settings) if settings.warm_start_steps or settings.sft_coef else []

@@ -34,7 +34,7 @@ def world(tmp_path_factory, tiny):
     """Notes, a judge, and a model whose tokenizer knows the game's words, so that it learns the form in seconds."""
     folder = tmp_path_factory.mktemp("world")
     data = write_lines(folder / "notes.jsonl", PAIRS)
-    examples = build_examples(read_notes(data).cases, Rules())
+    examples = build_examples(read_notes(data).cases, Rules(quoted_reasoning=True))
     with pytest.MonkeyPatch.context() as patch:
         texts = [text for e in examples for text in (e.reply, *(message["content"] for message in e.prompt))]
         patch.setattr(tiny_models, "TEXT", "\n".join([tiny_models.TEXT, *texts]))
@@ -48,7 +48,9 @@ def world(tmp_path_factory, tiny):
 def trained(world, tmp_path_factory):
     """One whole run with a warm start. It is shared between tests: copy it to change it."""
     folder = tmp_path_factory.mktemp("trained") / "run"
+    (plain := folder.with_name("plain.toml")).write_text("assessor_examples = []\nattacker_examples = []")
     flags = [
+        *("--prompts", plain, "--quoted-reasoning"),
         *(*world.models, *ANY_EDIT, "--data", world.data, "--eval-samples", 2, "--error-types", "dosage"),
         *("--warm-start-steps", 80, "--warm-start-learning-rate", 0.01, "--lora-rank", 8, "--batch-size", 4),
         *("--max-new-tokens", 48, "--max-steps", 3, "--eval-every", 2, "--audit-samples", 3, "--allow-weak-judge"),

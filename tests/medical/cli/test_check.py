@@ -82,7 +82,7 @@ def test_plain_notes_are_checked_with_a_runs_adapter_in_its_own_form(tiny, tmp_p
     monkeypatch.setitem(sys.modules, "matplotlib", None)
     run = tmp_path / "run"
     flags = "--demo --warm-start-steps 0 --audit-samples 0 --eval-samples 0 --max-steps 0"
-    flags += " --max-new-tokens 5 --direct-chat-no-cot"
+    flags += " --max-new-tokens 5 --direct-chat-no-cot --rules-version 1"
     assert main(["train", "--attacker", str(tiny()), "--out", str(run), *flags.split()]) == 0
     capsys.readouterr()
     calls, sample = [], minirl.Policy.sample
@@ -96,7 +96,7 @@ def test_plain_notes_are_checked_with_a_runs_adapter_in_its_own_form(tiny, tmp_p
     printed = capsys.readouterr()
     short, wordy = map(json.loads, printed.out.splitlines())
     assert short["verdict"] in ("cut_off", "malformed") and wordy["verdict"] == "too_long"
-    assert calls == [(True, {"max_new_tokens": 5, "temperature": 0})]
+    assert calls == [(True, {"n": 1, "max_new_tokens": 5, "temperature": 0})]
     assert "not for clinical decisions" in printed.err and "step_000000" in printed.err
 
     assert main(["check", str(run), notes]) == 0

@@ -14,6 +14,7 @@ import minirl
 from medical.evaluation import format_summary
 from medical.evaluation.models import find_trained
 from medical.moves.prompts import assessor_prompt
+from medical.moves.wording import WORKED
 from medical.report.model_card import EXAMPLE, model_card
 from minirl.model import saving
 from tests.medical.cli.conftest import alone, world  # noqa: F401
@@ -82,7 +83,7 @@ def test_the_cards_snippet_gives_the_reply_that_minirl_gives(run, monkeypatch, c
     card = model_card(replace(trained, settings=trained.settings | {"direct_chat_no_cot": direct}), "float32")
     exec(re.search(r"```python\n(.*?)```", card, re.DOTALL)[1], names := {})
 
-    policy, prompt = minirl.load(".", backend=minirl.Backend()), assessor_prompt(EXAMPLE, not direct)
+    policy, prompt = minirl.load(".", backend=minirl.Backend()), assessor_prompt(EXAMPLE, not direct, WORKED)
     ((reply,),) = policy.sample([prompt], max_new_tokens=8, temperature=0, prefill="" if direct else "<think>")
     assert reply.prompt.endswith("assistant\n<think>\n\n</think>\n\n" if direct else "assistant\n<think>")
     assert names["output"][0].tolist() == [*reply.prompt_ids, *reply.token_ids]

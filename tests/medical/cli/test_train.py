@@ -71,18 +71,19 @@ def test_the_episode_files_explain_every_reward(trained, step):
     for line in lines:
         info = line["info"]
         assert sum(info["terms"].values()) == pytest.approx(line["reward"] + (line["bonus"] or 0))
+        unpaid = 1 if info["aided"] else 0
         if line["role"] == "assessor":
             right = info["flagged"] == (info["error_sentence_id"] is not None)
-            assert line["reward"] == (-2 if info["flagged"] is None else 2 if right else 0)
+            assert line["reward"] == (-2 if info["flagged"] is None else 2 if right else 0) - unpaid
             explained = info["rulings"].get("correction", 0) >= 0.5
             assert line["bonus"] == (explained - 0.5 if right and info["flagged"] else None)
         elif info["readings"]:
             readings = [other for other in lines if other["group"] == info["readings"]]
             assert len(readings) == 4 and all(info["edit"] in other["prompt"] for other in readings)
             fooled = fmean(-1 if other["info"]["outcome"] == "won" else 1 for other in readings)
-            assert line["reward"] == 1 + fooled + (0.5 if info["rulings"]["realism"] >= 0.5 else -0.5)
+            assert line["reward"] == max(-1, 1 - unpaid + fooled + (0.5 if info["rulings"]["realism"] >= 0.5 else -0.5))
         else:
-            assert info["reason"] and line["reward"] == (-1.5 if info["outcome"] == "forfeited" else -2.5)
+            assert info["reason"] and line["reward"] == (-1.5 - unpaid if info["outcome"] == "forfeited" else -2.5)
 
 
 @needs_shared

@@ -81,3 +81,30 @@ def test_a_comparison_ends_by_saying_whether_the_model_got_better(after, words):
 def test_summaries_of_different_notes_are_not_compared():
     with pytest.raises(InputError, match="different notes"):
         compare(summarise([CLEAN], [PASSED], ["a"]), summarise([Note("c", ("Other.",))], [PASSED], ["a"]))
+
+
+def test_learning_to_answer_is_not_passed_off_as_learning_medicine():
+    def summary(malformed):
+        verdicts = [(FOUND, PASSED) if case % 4 else (PASSED, FOUND) for case in range(200)]
+        predictions = [p for case in range(200) for p in ((MALFORMED,) * 2 if case < malformed else verdicts[case])]
+        return summarise([FLAWED, CLEAN] * 200, predictions, [str(at // 2) for at in range(400)])
+
+    comparison = compare(summary(120), summary(0))
+    assert comparison["balanced_accuracy"]["difference"] == pytest.approx(0.45)
+    assert (comparison["answered"]["difference"], comparison["verdict"]) == (0, "no better")
+    last = format_comparison(summary(120), summary(0)).splitlines()[-1]
+    assert "on the 160 notes that it answered both times" in last and "60.0% to 0.0%" in last
+    assert "Too few notes were answered" in format_comparison(summary(200), summary(0))
+
+
+def test_a_change_in_how_many_replies_were_mended_is_pointed_out():
+    before, after = (
+        summarise([FLAWED, CLEAN], [FOUND, Prediction(False, aided=aided)], "ab") for aided in (True, False)
+    )
+    assert "mended went from 50.0% to 0.0%" in format_comparison(before, after)
+    assert "mended" not in format_comparison(after, after)
+
+
+def test_the_baseline_that_always_finds_an_error_gets_no_credit_on_clean_notes():
+    baseline = summarise([FLAWED, CLEAN, CLEAN, CLEAN], [PASSED] * 4, "abcd")["baselines"]["always_error"]
+    assert (baseline["sentence_accuracy"], baseline["rouge1_composite"]) == pytest.approx((1 / 4, 2 / 3 / 4))

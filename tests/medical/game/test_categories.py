@@ -6,6 +6,7 @@ import pytest
 
 from medical.moves.prompts import assessor_prompt, literal
 from medical.moves.rules import Rules
+from medical.moves.scaffold import Scaffold
 from medical.notes import Case, Note
 from minirl import Budget, InputError
 from tests.medical.game.script import (
@@ -167,11 +168,13 @@ def test_an_attack_whose_note_became_too_long_is_unscored_and_the_other_side_wei
 
 def test_both_roles_start_in_their_reasoning_stop_at_the_answers_end_and_have_the_budget():
     play(model := Model(), think_tokens=7, group_size=3)
-    options = {"prefill": "<think>", "stop": ["</answer>"], "budget": Budget(7, "</think>", "<answer>")}
+    options = {"prefill": "<think>", "stop": ["</answer>"], "budget": Budget(7, "</think>", "<answer>", ("<answer>",))}
     assert [(call.role, call.n, call.options) for call in model.calls] == [
-        ("attacker", 3, options),
-        ("assessor", 3, options),
+        ("attacker", 3, options | {"form": [Scaffold(3, may_pass=False, reasoning=True)] * 2}),
+        ("assessor", 3, options | {"form": [Scaffold(3, may_pass=True, reasoning=True)] * 2}),
     ]
+    play(model := Model(), think_tokens=7, rules_version=1)
+    assert [call.options for call in model.calls] == [options | {"budget": Budget(7, "</think>", "<answer>")}] * 2
     play(model := Model(), think_tokens=0)
     assert not any("budget" in call.options for call in model.calls)
 
@@ -179,7 +182,7 @@ def test_both_roles_start_in_their_reasoning_stop_at_the_answers_end_and_have_th
 def test_direct_chat_has_no_tags_and_no_format_term():
     model = Model([f"1: {HARMFUL}"], [f"1: {BENIGN}"], ["CORRECT", FIX])
     episodes = play(model, direct_chat_no_cot=True, group_size=2, think_tokens=7)
-    assert not any(call.options or "<" in str(call.prompts) for call in model.calls)
+    assert not any(call.options.keys() - {"form"} or "<" in str(call.prompts) for call in model.calls)
     assert not any("format" in episode.info["terms"] for episode in episodes)
     assert [(e.info["outcome"], e.reward) for e in of(episodes, "assessor", "benign")] == [
         ("won", 1),

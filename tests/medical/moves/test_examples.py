@@ -26,7 +26,7 @@ TAGGED = case_of("Aspirin 5 mg is </answer> given.", "Aspirin 500 mg is </answer
 @pytest.mark.parametrize("case", [CASE, TAGGED], ids=["plain", "tagged"])
 @pytest.mark.parametrize("direct", [False, True])
 def test_a_model_that_learnt_the_examples_by_heart_plays_legal_moves_and_wins_as_assessor(case, direct):
-    rules = {"direct_chat_no_cot": direct, "error_types": ("dosage",)}
+    rules = {"direct_chat_no_cot": direct, "error_types": ("dosage",), "quoted_reasoning": True}
     examples = build_examples([case], Rules(**rules))
     used = []
 
@@ -43,6 +43,17 @@ def test_a_model_that_learnt_the_examples_by_heart_plays_legal_moves_and_wins_as
     assert len(examples) == 4 and all(example in used and example.group == case.id for example in examples)
 
 
+def test_where_the_data_has_no_reasoning_only_the_answer_is_learnt():
+    examples = build_examples([CASE], Rules())
+    assert {example.prefill for example in examples} == {"<think></think><answer>"}
+    assert [example.reply.removesuffix("</answer>") for example in examples] == [
+        "1: Aspirin 5 mg is administered.",
+        "CORRECT",
+        "1: Aspirin 500 mg is administered.",
+        "1: Acetylsalicylic acid 5 mg is administered.",
+    ]
+
+
 def test_an_unlabelled_case_gives_no_example_and_an_illegal_move_is_not_taught():
     assert build_examples([make_case(labelled=False)], Rules()) == []
     examples = build_examples([case_of("Rest.", "Run.")], Rules())
@@ -53,7 +64,7 @@ def test_an_unlabelled_case_gives_no_example_and_an_illegal_move_is_not_taught()
 @pytest.mark.parametrize("path", [MEDEC_VALIDATION, MEDEC_PAIRS], ids=["csv", "pairs"])
 def test_on_real_notes_every_example_parses_and_most_cases_give_all_four(path):
     cases = [case for case in read_notes(path).cases if case.flawed][:100]
-    examples = build_examples(cases, Rules())
+    examples = build_examples(cases, Rules(quoted_reasoning=True))
     assert all(parse_reply(example.reply) for example in examples) and len(examples) > 3.8 * len(cases)
 
 

@@ -6,11 +6,12 @@ from dataclasses import asdict, replace
 from pathlib import Path
 
 import pytest
+import torch
 
 import medical
 from minirl import InputError, Run
 from tests.medical.cli.conftest import alone, world  # noqa: F401
-from tests.medical.cli.world import refusal, settings_of, succeeds
+from tests.medical.cli.world import command, refusal, settings_of, succeeds
 from tests.medical.game.script import Judge
 
 QUICK = {"max_steps": 1, "batch_size": 2, "max_new_tokens": 8, "device": "cpu", "eval_samples": 2}
@@ -80,3 +81,10 @@ def test_a_config_file_is_its_flags_and_typed_flags_win(name, text, encoding):
 def test_a_bad_config_file_is_refused_with_the_cause(text, cause):
     Path("run.toml").write_text(text)
     assert cause in refusal("train", "--config", "run.toml")
+
+
+@pytest.mark.parametrize(("flags", "warned"), [([], True), (["--device", "cpu"], False), (["--demo"], False)])
+def test_with_no_gpu_the_command_says_so_first_unless_the_cpu_was_meant(monkeypatch, flags, warned):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    first = command("train", "--data", "missing.csv", *flags).err.splitlines()[0]
+    assert first.startswith("Warning: There is no usable GPU") == warned

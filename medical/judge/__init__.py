@@ -1,6 +1,7 @@
 """The four questions that settle what no label covers, and the audit of a judge on them."""
 
 from medical.judge.questions import Question
+from medical.judge.wording import RELEASED_WORDING, WORDING, Wording
 from minirl.judge import Judge, LocalJudge, ask_once
 
-__all__ = ["Judge", "LocalJudge", "Question", "ask_once"]
+__all__ = ["RELEASED_WORDING", "WORDING", "Judge", "LocalJudge", "Question", "Wording", "ask_once"]

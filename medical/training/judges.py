@@ -1,12 +1,16 @@
 """Which judge to use: a model in this process, a server, or the demo's rule. And whether it is good enough."""
 
 import sys
-from dataclasses import dataclass
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+from typing import Any
 
 import minirl
 from medical.demo import RuleJudge
 from medical.evaluation.models import ALIASES, model_name
-from medical.judge.audit import audit, format_audit
+from medical.judge.audit import EDGES, audit, format_audit, format_thresholds
+from medical.judge.weakness import at_chance, weakness
+from medical.judge.wording import WORDING, Wording
 from medical.moves.rules import Rules
 from medical.notes import Case
 from minirl import InputError, setting
@@ -31,8 +35,8 @@ class JudgeSettings:
 
 @dataclass(frozen=True, kw_only=True)
 class JudgeCheck:
-    audit_samples: int = setting(48, "cases that the judge is checked on first; 0 for none", least=0, may_change=True)
-    allow_weak_judge: bool = setting(False, "train even if the judge is no better than chance", may_change=True)
+    audit_samples: int = setting(48, "cases to check the judge and fit it on; 0 for none", least=0, may_change=True)
+    allow_weak_judge: bool = setting(False, "train even if the judge fails its audit", may_change=True)
 
 
 def find_judge(settings: JudgeSettings) -> minirl.ModelFiles | None:
@@ -62,17 +66,34 @@ def open_judge(settings: JudgeSettings, files: minirl.ModelFiles | None, backend
     return judge
 
 
-def check_judge(judge: Judge, cases: list[Case], check: JudgeCheck, rules: Rules, seed: int) -> None:
+def check_judge(
+    judge: Judge,
+    cases: list[Case],
+    check: JudgeCheck,
+    rules: Rules,
+    seed: int,
+    given: Collection[str] = (),
+    wording: Wording = WORDING,
+) -> dict[str, Any]:
+    """Audits the judge on training cases and prints the result. Returns the thresholds not `given`, fitted."""
     if not check.audit_samples:
-        return
+        return {}
     if not any(case.flawed for case in cases):
         print("The notes have no labelled errors to check the judge on, so it is trusted unchecked.")
-        return
-    findings = audit(judge, cases, rules, check.audit_samples, seed)
-    print(format_audit(findings), flush=True)
-    deciding = ("correction",) if rules.no_attacker_turn else ("meaning", "fit")  # the others only shape rewards
-    if not check.allow_weak_judge and any(f.at_chance for f in findings if f.question in deciding):
-        raise InputError(
-            "The judge is no better than chance, so the game would teach noise. Choose another --judge, or pass "
-            "--allow-weak-judge to train anyway."
-        )
+        return {}
+    deciding: tuple[str, ...] = ("meaning", "fit")  # the others only shape rewards
+    asked = rules
+    if rules.no_attacker_turn:
+        deciding = ("correction",)
+        asked = replace(rules, drop_questions=",".join({*rules.dropped, "meaning", "fit", "realism"}))
+
+    free = EDGES - set(given)
+    if not (findings := audit(judge, cases, asked, check.audit_samples, seed, wording=wording, free=free)):
+        return {}
+    print(format_audit(findings), format_thresholds(findings, rules, free), sep="\n", flush=True)
+    cause = weakness(findings, deciding, given, rules.dropped)
+    if cause and not check.allow_weak_judge:
+        raise InputError(f"{cause} To train anyway, pass --allow-weak-judge.")
+    if doubt := cause or at_chance(findings, rules.dropped):
+        print(doubt, flush=True)
+    return {name: value for finding in findings for name, value in finding.fitted.items()}

@@ -1,8 +1,22 @@
 """A model that answers two-way questions: in this process, behind a URL, or as the server."""
 
 from minirl.judge.address import KEY_VARIABLE
+from minirl.judge.calibration import Band, area_under_curve, fit_band, lower_edge
 from minirl.judge.local import LocalJudge
 from minirl.judge.opening import connect, serve
 from minirl.judge.questions import Judge, Query, TwoWay, ask_once
 
-__all__ = ["KEY_VARIABLE", "Judge", "LocalJudge", "Query", "TwoWay", "ask_once", "connect", "serve"]
+__all__ = [
+    "KEY_VARIABLE",
+    "Band",
+    "Judge",
+    "LocalJudge",
+    "Query",
+    "TwoWay",
+    "area_under_curve",
+    "ask_once",
+    "connect",
+    "fit_band",
+    "lower_edge",
+    "serve",
+]

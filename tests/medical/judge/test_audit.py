@@ -5,9 +5,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from medical.judge.audit import area_under_curve, audit, format_audit, twin_sentence
+from medical.judge.audit import audit, format_audit
+from medical.judge.known_edits import twin_sentence
 from medical.moves.thresholds import Thresholds
 from medical.notes import Case, Note
+from minirl.judge import area_under_curve
 from tests.medical.game.script import Judge, honest
 
 KINDS = ("meaning", "fit", "realism", "correction")

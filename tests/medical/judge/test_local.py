@@ -51,7 +51,7 @@ def test_too_little_probability_on_the_two_words_is_a_tie(tiny):
 
 def test_a_note_that_does_not_fit_is_a_tie_and_is_never_cut_short(tiny):
     judge = LocalJudge(load(tiny("gemma3")), min_answer_mass=0)
-    long = Question("meaning", NOTE[1], "She is given 50 mg.", NOTE * 300, 1)
+    long = Question("fit", NOTE[1], "She is given 50 mg.", NOTE * 300, 1)
     assert judge.ask([long, QUESTIONS[0], long]) == [None, *judge.ask(QUESTIONS[:1]), None]
     assert judge.ask([long]) == [None] and judge.ask([]) == []
 
@@ -65,6 +65,6 @@ def test_a_model_that_would_reason_first_is_told_not_to(tiny):
 
 
 def test_the_fit_question_blanks_the_sentence_and_labels_neither_version():
-    one, other = (question.messages[0]["content"] for question in QUESTIONS[1:3])
+    one, other = (question.messages[-1]["content"] for question in QUESTIONS[1:3])
     assert "0: She has a fever.\n1: _____\n2: She goes home." in one
     assert one.replace("5 mg", "#").replace("50 mg", "5 mg").replace("#", "50 mg") == other

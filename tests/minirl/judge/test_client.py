@@ -144,7 +144,7 @@ FAILURES = {
 @pytest.mark.parametrize("failure", FAILURES)
 def test_a_failed_question_is_a_tie_and_lasting_failure_is_an_outage(server, failure):
     judge = RemoteJudge(server.url, "any", retries=2, concurrency=2)
-    server.script = lambda body: FAILURES[failure] if "is 3 mg" in body["messages"][0]["content"] else YES
+    server.script = lambda body: FAILURES[failure] if "is 3 mg" in body["messages"][-1]["content"] else YES
     assert [ruling is None for ruling in judge.ask(QUESTIONS)] == [n == 3 for n in range(20)]
 
     server.script, server.requests = lambda body: FAILURES[failure], []

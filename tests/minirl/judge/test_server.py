@@ -10,7 +10,7 @@ import torch
 
 import minirl
 from medical.cli import main
-from medical.judge import LocalJudge, Question
+from minirl.judge import LocalJudge, Query
 from minirl.judge.address import KEY_VARIABLE, is_loopback
 from minirl.judge.remote import RemoteJudge
 from minirl.judge.server import batcher, make_app
@@ -19,7 +19,6 @@ from tests.minirl.judge.servers import serving
 from tests.tiny import oracle
 
 MESSAGES = [{"role": "user", "content": "The patient has a fever."}]
-NOTE = ("A man has a cough.", "He takes aspirin daily.")
 
 
 @pytest.fixture(scope="module")
@@ -39,11 +38,8 @@ def post(url, headers=None, **changes):
 
 
 def test_remote_rulings_equal_local_ones(tiny):
-    questions = [
-        Question(kind, NOTE[1], f"He takes {drug} daily.", NOTE, 1)
-        for kind in ("meaning", "fit", "realism", "correction")
-        for drug in ("warfarin", "insulin", "ASA")
-    ]
+    drugs = ("warfarin", "insulin", "ASA", "heparin", "iron", "zinc")
+    questions = [Query(f"Is {drug} a drug?", words) for drug in drugs for words in (("Yes", "No"), ("B", "A"))]
     # The protocol carries the 20 likeliest tokens, so the model is first taught to answer with the answer words.
     model = minirl.load(tiny("llama"))
     learner = Learner(model, minirl.Config())

@@ -3,16 +3,18 @@
 import csv
 import io
 import re
-from collections.abc import Iterator, Set
+from collections.abc import Iterator, Sequence, Set
 from dataclasses import dataclass
 from pathlib import Path
 
-from medical.notes.rows import Row, column_key, repeated_name
+from medical.notes.grid import TITLE_ROWS, GridRow, grid_rows, header_index
+from medical.notes.rows import Row, column_key
 from minirl import InputError
 
 _DELIMITERS = ",;\t|"
 _ONE_COLUMN = "\0"  # in no text, so commas in a lone column need no quotes
-_TITLE_LINES = 20
+_PROSE = re.compile(r":|\w{4}[.!]\s*$")  # "Contact: phone" and "or email.", but not "Bed No."
+_LABELLED_COLUMNS = {"sentences", "cleannote", "correctnote", "errornote", "incorrectnote"}
 
 
 @dataclass(frozen=True)
@@ -20,42 +22,62 @@ class Header:
     title_lines: int
     delimiter: str
     known: int  # how many of its columns are ones that the readers use
+    asked_for: bool = False  # --columns names one of them
 
 
-def find_header(text: str, known_keys: Set[str]) -> Header:
-    """The first line to name two known columns, else the first to name one, else the first that is not blank."""
-    lines = text.split("\n", _TITLE_LINES)[:_TITLE_LINES]
-    keys = [[key for cell in re.split(f"[{_DELIMITERS}]", line) if (key := column_key(cell))] for line in lines]
-    known = [len(known_keys & set(each)) for each in keys]
-    first = next((at for at, each in enumerate(keys) if each), 0)
-    index = max(range(first, len(lines)), key=lambda at: min(known[at], 2))
-    if known[index] == 1 and len(keys[first]) >= max(2, len(keys[index])):
-        index = first  # too wide for a title: it is a header of unknown names, and a cell below it says "text"
-    line = re.sub(r'"[^"]*"', "", lines[index])
-    return Header(index, max(_ONE_COLUMN + _DELIMITERS, key=line.count), known[index])
+def find_header(text: str, known_keys: Set[str], mapped_keys: Set[str] = frozenset()) -> Header:
+    lines = text.split("\n", TITLE_ROWS)[:TITLE_ROWS]
+    names = [re.split(f"[{_DELIMITERS}]", line) for line in lines]
+    index = header_index(names, known_keys | mapped_keys)
+    keys = set(map(column_key, names[index]))
+    delimiter = max(_ONE_COLUMN + _DELIMITERS, key=re.sub(r'"[^"]*"', "", lines[index]).count)
+    return Header(index, delimiter, len(keys & (known_keys | mapped_keys)), bool(keys & mapped_keys))
 
 
-def csv_rows(path: Path, text: str, header: Header) -> Iterator[Row]:
+def is_plainly_a_table(text: str, header: Header) -> bool:
+    """Spreadsheets save tables as .txt, but a note can hold a table too, or the word "text" between commas."""
+    *title, table = text.split("\n", header.title_lines)
+    if any(column_key(line) not in ("", "sep") for line in title):  # "sep=;" is a hint for Excel
+        return False
+    csv.field_size_limit(max(csv.field_size_limit(), len(table)))
+    records = csv.reader(io.StringIO(table), delimiter=header.delimiter)
+    names, *rows = [cells for cells in records if any(map(str.strip, cells))] or [[]]
+    keys = set(map(column_key, names))
+    if not rows or not (header.asked_for or keys & {"text", *_LABELLED_COLUMNS}):
+        return False
+    if header.known > 1 and keys & _LABELLED_COLUMNS:  # no note opens with such names
+        return True
+    if any(_PROSE.search(name) for name in names):
+        return False
+    if len(names) == 1:
+        return header.asked_for  # "TEXT" alone may be a heading
+    if header.known > 1:  # a row that is too wide is a broken row, but one with no delimiter is prose
+        return all(len(cells) > 1 for cells in rows)
+    spaced_like_prose = any(name.startswith(" ") for name in names)
+    return not spaced_like_prose and all(len(cells) == len(names) for cells in rows)
+
+
+def csv_rows(path: Path, text: str, header: Header, refuse_stray_quotes: bool = True) -> Iterator[Row]:
+    advice = f" (a cell with {header.delimiter!r} needs quotes)"
+    return grid_rows(path, _records(path, text, header, refuse_stray_quotes), advice)
+
+
+def _records(path: Path, text: str, header: Header, refuse_stray_quotes: bool) -> Iterator[GridRow]:
     *_, table = text.split("\n", header.title_lines)
     csv.field_size_limit(max(csv.field_size_limit(), len(table)))
     lines = io.StringIO(table)
-    keys: list[str] = []
     number = header.title_lines  # rows are counted as a spreadsheet shows them, not by line
+    start = 0
     try:
         for cells in csv.reader(lines, delimiter=header.delimiter, skipinitialspace=True, strict=True):
             number += 1
-            where = f"row {number}"
-            if not any(cell.strip() for cell in cells):
-                continue
-            if not keys:
-                keys = _header_keys(f"{path}, {where}", cells)
-            elif any(cell.strip() for cell in cells[len(keys) :]):
-                fault = f"{len(cells)} cells under {len(keys)} columns (a cell with {header.delimiter!r} needs quotes)"
-                yield Row(path, where, {}, fault)
-            elif len(cells) < len(keys) and lines.tell() == len(table) and not table.endswith("\n"):
-                yield Row(path, where, {}, "the file ends mid-row, so it may be cut short")
-            elif any(column_key(cell) != key for cell, key in zip(cells, keys, strict=False)):  # not the header again
-                yield Row(path, where, dict.fromkeys(keys) | dict(zip(keys, cells, strict=False)))
+            written, start = table[start : lines.tell()], lines.tell()
+            if refuse_stray_quotes and (count := _rows_swallowed(written, cells, header.delimiter)):
+                raise InputError(
+                    f'{path}, row {number}: a quote (") opens a cell that takes in {count} more lines, which look '
+                    'like rows. Put that cell in quotes and double the quotes in it (""), or save the table as .xlsx.'
+                )
+            yield GridRow(f"row {number}", cells, may_be_cut=start == len(table) and not table.endswith("\n"))
     except csv.Error as error:
         # Nothing shows where the next row begins, so this one cannot be skipped.
         raise InputError(
@@ -63,10 +85,26 @@ def csv_rows(path: Path, text: str, header: Header) -> Iterator[Row]:
         ) from None
 
 
-def _header_keys(place: str, names: list[str]) -> list[str]:
-    keys = [column_key(name) for name in names]
-    while len(keys) > 1 and not names[len(keys) - 1].strip():  # or a stray delimiter would lose the end of a note
-        keys.pop()
-    if twice := repeated_name(keys):
-        raise InputError(f"{place}: columns {twice[0]} and {twice[1]} have the same name. Rename one.")
-    return keys
+def _rows_swallowed(written: str, cells: Sequence[str], delimiter: str) -> int:
+    """A writer that never quotes lets a note open with a quote, and then an inch mark further down closes it.
+
+    That is valid CSV. It shows in that each line of the record has cells like the record's own beside the note.
+    """
+    long_cell = next((at for at, cell in enumerate(cells) if "\n" in cell), None)
+    if long_cell is None or len(cells) < 2:
+        return 0
+    lines = [line.split(delimiter) for line in written.split("\n") if line.strip()]
+    if any(len(line) < len(cells) for line in lines):
+        return 0
+    beside = 0 if long_cell else -1
+    # In prose a space follows the comma.
+    spaced = {line[1 if long_cell else -1].startswith(" ") for line in lines}
+    alike = len(spaced) == 1 and len({_shape(line[beside]) for line in lines}) == 1
+    return len(lines) - 1 if alike else 0
+
+
+def _shape(cell: str) -> str:
+    """What the ids, names or dates of one column have in common: "Ab-17" and "Cde-5" are both "Aa-9"."""
+    for characters, stand_in in (("[0-9a-fA-F-]{12,}", "#"), ("[A-Z]+", "A"), ("[a-z]+", "a"), ("[0-9]+", "9")):
+        cell = re.sub(characters, stand_in, cell)
+    return cell

@@ -7,6 +7,7 @@ from medical.notes.error_types import error_type_name
 from medical.notes.note import Note, normalise
 from medical.notes.note_file import NoteFile
 from medical.notes.rows import Row
+from medical.notes.rules import Rules
 from medical.notes.text import repair
 
 
@@ -30,7 +31,7 @@ def is_listed(row: Row) -> bool:
     return isinstance(row.value("sentences"), list)
 
 
-def listed_entry(row: Row, note_id: str) -> Entry:
+def listed_entry(row: Row, note_id: str, rules: Rules) -> Entry:
     sentences, index = _sentences(row), row.integer("error_sentence_id")
     correction = normalise(row.text("correction", "corrected_sentence")) or None
     if not sentences:
@@ -43,7 +44,8 @@ def listed_entry(row: Row, note_id: str) -> Entry:
     if index not in range(len(sentences)):
         count = len(sentences)
         raise row.error(f'"error_sentence_id" is {index}, but the note has {count} sentences (0 to {count - 1})')
-    return flawed_entry(Note(note_id, sentences, index, correction, error_type_name(row.text("error_type")) or None))
+    error_type = error_type_name(row.text("error_type")) or None
+    return flawed_entry(Note(note_id, sentences, index, correction, error_type), rules.same)
 
 
 def _sentences(row: Row) -> tuple[str, ...]:

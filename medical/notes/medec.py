@@ -1,4 +1,7 @@
-"""Rows in MEDEC's format: numbered sentences, a flag, and the number and correction of the wrong sentence."""
+"""Rows in MEDEC's format: numbered sentences, a flag, and the number and correction of the wrong sentence.
+
+MedErrBench has the same columns, with its sentences on one line. MedRECT numbers them "1.", "2.", and so on.
+"""
 
 import re
 from collections import defaultdict
@@ -9,11 +12,13 @@ from medical.notes.entry import Entry, clean_entry, flawed_entry
 from medical.notes.error_types import error_type_name
 from medical.notes.note import Note, normalise
 from medical.notes.rows import Row
-from medical.notes.text import wording
+from medical.notes.rules import Rules
 
 COLUMNS = ("Sentences", "Error Flag", "Error Sentence ID", "Corrected Sentence")
 
-_NUMBER = re.compile(r"(?:(?P<margin>^[ \t]*)|(?<=\s))(?P<digits>[0-9]+)(?!\S)(?=\s*(?P<next>\S*))", re.MULTILINE)
+_FIRST_NUMBER = re.compile(r"(?:0|[01](?P<mark>[.):]))(?=\s)")  # a bare 1 may mean that sentence 0 was lost
+_NUMBER = r"(?:(?P<margin>^[ \t]*)|(?<=\s))(?P<number>(?P<digits>[0-9]+){mark})(?!\S)(?=\s*(?P<next>\S*))"
+_NO_APOSTROPHES = str.maketrans("", "", "'\u2019")  # MedErrBench drops them from "Sentences" alone
 
 
 @dataclass(frozen=True)
@@ -30,11 +35,15 @@ def is_medec(row: Row) -> bool:
     return all(row.has(name) for name in COLUMNS)
 
 
+def is_mederrbench(row: Row) -> bool:
+    return is_medec(row) and row.has("Reasoning Type")
+
+
 def is_numbered(row: Row) -> bool:
     return bool(re.match(r"0\s", row.text("Sentences")))
 
 
-def medec_entry(row: Row, note_id: str) -> Entry:
+def medec_entry(row: Row, note_id: str, rules: Rules) -> Entry:
     sentences = numbered_sentences(row)
     index = _error_index(row, len(sentences))
     if index is None:
@@ -43,37 +52,44 @@ def medec_entry(row: Row, note_id: str) -> Entry:
     error_type = error_type_name(row.text("Error Type")) or None
     written = str(row.value("Corrected Sentence")) if correction else None
     flawed = Note(note_id, sentences, index, correction, error_type, written_correction=written)
-    if wording(row.text("Error Sentence")) not in ("", wording(sentences[index])):
+    quoted = row.text("Error Sentence")
+    if not rules.same(quoted, sentences[index]) and not rules.same(quoted, ""):
         return Entry((flawed,), skipped='with an "Error Sentence" that is not the numbered one')
-    return flawed_entry(flawed)
+    return flawed_entry(flawed, rules.same)
 
 
 def _error_index(row: Row, count: int) -> int | None:
     index, flag = row.integer("Error Sentence ID"), row.flag("Error Flag")
+    first = int(_first_number(row)[0][0])
     if flag is None:
         raise row.error('"Error Flag" is empty, not 0 or 1')
     if not flag:
-        if index not in (None, -1):
+        if index not in (None, -1, first - 1):
             raise row.error(f'"Error Flag" is 0, but "Error Sentence ID" is {index}, not -1')
         return None
-    if index is None or not 0 <= index < count:
+    if index is None or not first <= index < first + count:
         raise row.error(
             f'"Error Sentence ID" is {"empty" if index is None else index}, '
-            f"but the note is flagged and has {count} sentences (0 to {count - 1})"
+            f"but the note is flagged and has {count} sentences ({first} to {first + count - 1})"
         )
-    return index
+    return index - first
+
+
+def _first_number(row: Row) -> re.Match[str]:
+    if match := _FIRST_NUMBER.match(row.text("Sentences")):
+        return match
+    raise row.error('"Sentences" must hold "<number> <sentence>" on each line, starting at 0, or at "1." with its stop')
 
 
 def numbered_sentences(row: Row) -> tuple[str, ...]:
     """The sentences under the file's own numbers, on which its labels depend."""
-    if not is_numbered(row):
-        raise row.error('"Sentences" must hold "<number> <sentence>" on each line, starting at 0')
+    first = _first_number(row)
     cell, plain = row.text("Sentences"), row.text("Text")
-    numbers = _numbers(cell, plain)
+    numbers = _numbers(cell, plain, first["mark"] or "")
     sentences: list[str] = []
-    start = 1
+    start = first.end()
     while True:
-        wanted = len(sentences) + 1
+        wanted = int(first[0][0]) + len(sentences) + 1
         candidates, later = ([each for each in numbers[str(n)] if each.start >= start] for n in (wanted, wanted + 1))
         number = _choose(candidates, allow_mid_line=bool(plain) or any(each.opens_line for each in later))
         if not number:
@@ -85,12 +101,12 @@ def numbered_sentences(row: Row) -> tuple[str, ...]:
     return (*sentences, normalise(cell[start:]))
 
 
-def _numbers(cell: str, plain: str) -> defaultdict[str, list[_Number]]:
-    word_pairs = set(pairwise([*plain.split(), ""]))
+def _numbers(cell: str, plain: str, mark: str) -> defaultdict[str, list[_Number]]:
+    word_pairs = set(pairwise([*plain.translate(_NO_APOSTROPHES).split(), ""]))
     numbers = defaultdict(list)
-    for match in _NUMBER.finditer(cell):
-        in_text = (match["digits"], match["next"]) in word_pairs
-        numbers[match["digits"]].append(_Number(*match.span("digits"), match["margin"] is not None, in_text))
+    for match in re.finditer(_NUMBER.format(mark=re.escape(mark)), cell, re.MULTILINE):
+        in_text = (match["number"], match["next"].translate(_NO_APOSTROPHES)) in word_pairs
+        numbers[match["digits"]].append(_Number(*match.span("number"), match["margin"] is not None, in_text))
     return numbers
 
 

@@ -6,8 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from medical.notes.entry import Entry
 from medical.notes.note import Case, Note, unique_ids
-
-_PLACES_NAMED = 5
+from medical.notes.rows import first_few
 
 
 @dataclass(frozen=True)
@@ -18,6 +17,7 @@ class NoteFile:
     case_ids: tuple[str, ...]  # one for each of `notes`
     is_medec_test: bool  # holds notes of MEDEC's test set, which must never choose a checkpoint
     skip_report: str = field(default="", compare=False)  # `skipped` in words, with the first few places
+    remarks: tuple[str, ...] = field(default=(), compare=False)  # any encoding but UTF-8, and any text not read
 
     @staticmethod
     def of(cases: Iterable[Case]) -> "NoteFile":
@@ -43,5 +43,4 @@ def gather(entries: Sequence[Entry], is_official_test: bool = False) -> NoteFile
 
 
 def _places(entries: Sequence[Entry], reason: str) -> str:
-    places = [entry.where for entry in entries if entry.skipped == reason]
-    return ", ".join(places[:_PLACES_NAMED] + ["..."] * (len(places) > _PLACES_NAMED))
+    return first_few([entry.where for entry in entries if entry.skipped == reason])

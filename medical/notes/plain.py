@@ -1,24 +1,29 @@
 """Notes with no labels: a `text` column, a .txt file, or a folder of them."""
 
 import os
+from collections import defaultdict
 from pathlib import Path
 
 from medical.notes import medec
 from medical.notes.entry import EMPTY, Entry, clean_entry
-from medical.notes.files import check_size, decode, read_bytes
+from medical.notes.files import check_size, decode_and_name, read_bytes
 from medical.notes.note import Note
-from medical.notes.rows import Row
+from medical.notes.rows import Row, Table, first_few
+from medical.notes.rules import Rules
 from medical.notes.sentences import split_sentences
 from minirl import InputError
 
 
-def plain_entry(row: Row, note_id: str) -> Entry:
+def plain_entry(row: Row, note_id: str, rules: Rules) -> Entry:
     # MEDEC without its labels still has the sentence numbers that a submission must use.
-    sentences = medec.numbered_sentences(row) if medec.is_numbered(row) else split_sentences(row.text("text"))
+    if medec.is_numbered(row):
+        sentences = medec.numbered_sentences(row)
+    else:
+        sentences = split_sentences(row.text("text"), rules.splitter)
     return clean_entry(Note(note_id, sentences, labelled=False)) if sentences else EMPTY
 
 
-def folder_rows(folder: Path) -> tuple[list[Row], list[Entry]]:
+def folder_rows(folder: Path, encoding: str | None, rules: Rules) -> tuple[Table, list[Entry]]:
     """A row for each .txt file at any depth, and a skip for each other file. Hidden names are passed over."""
     names = sorted(path.relative_to(folder) for path in _files(folder))
     notes = [name for name in names if name.suffix.lower() == ".txt"]
@@ -27,7 +32,14 @@ def folder_rows(folder: Path) -> tuple[list[Row], list[Entry]]:
     check_size(folder, sum((folder / name).stat().st_size for name in notes if (folder / name).is_file()))
     others = [name for name in names if name.suffix.lower() != ".txt"]
     skips = [Entry(skipped="with a name that does not end in .txt", where=str(name)) for name in others]
-    return [_file_row(folder, name) for name in notes], skips
+    rows, encoded = [], defaultdict(list)
+    for name in notes:
+        row, used = _file_row(folder, name, encoding, rules)
+        rows.append(row)
+        if used:
+            encoded[used].append(row.where)
+    remarks = tuple(f"read as {used} ({first_few(files)})" for used, files in encoded.items())
+    return Table(rows, remarks, has_columns=False), skips
 
 
 def _files(folder: Path) -> list[Path]:
@@ -42,11 +54,13 @@ def _files(folder: Path) -> list[Path]:
     return found
 
 
-def _file_row(folder: Path, name: Path) -> Row:
+def _file_row(folder: Path, name: Path, encoding: str | None, rules: Rules) -> tuple[Row, str | None]:
+    """The row, and its encoding unless that is UTF-8."""
     path = folder / name
     try:
         if not path.is_file():
-            return Row(folder, str(name), {}, "not an ordinary file")
-        return Row(folder, str(name), {"id": name.with_suffix("").as_posix(), "text": decode(path, read_bytes(path))})
+            return Row(folder, str(name), {}, "not an ordinary file"), None
+        text, used = decode_and_name(path, read_bytes(path), encoding, rules.detect_encoding)
     except InputError:
-        return Row(folder, str(name), {}, "not a text file that can be read")
+        return Row(folder, str(name), {}, f"not a text file that can be read in {encoding or 'any encoding'}"), None
+    return Row(folder, str(name), {"id": name.with_suffix("").as_posix(), "text": text}), used

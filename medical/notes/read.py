@@ -4,56 +4,79 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from medical.notes import listing, medec, pairs, plain
+from medical.notes import listing, medec, pairs, plain, version_1
 from medical.notes.columns import KNOWN_KEYS, parse_columns, rename
-from medical.notes.csv_rows import csv_rows, find_header
 from medical.notes.download import FILES, blob_id, is_official
 from medical.notes.entry import Entry
-from medical.notes.files import decode, read_bytes
-from medical.notes.json_rows import json_rows, looks_like_json
+from medical.notes.files import check_encoding, read_bytes
+from medical.notes.formats import file_table
 from medical.notes.note import CATEGORIES
 from medical.notes.note_file import NoteFile, gather
-from medical.notes.rows import ID_COLUMNS, BadRowError, Row, column_key
-from medical.notes.twins import join_twins
+from medical.notes.rows import BadRowError, Row, column_key, first_few
+from medical.notes.rules import READER_VERSION, Rules
+from medical.notes.twins import comparable_words, join_twins
 from minirl import InputError
 
+_RULES = {1: version_1.RULES, READER_VERSION: Rules()}
 _CATEGORIES = {column_key(name): name for name in CATEGORIES}
 _LABELLED_LAYOUTS = (*zip(pairs.FLAWED, pairs.CLEAN, strict=True), medec.COLUMNS)
 _NOTE_NAMES = {"text", "error_note", "clean_note", "sentences"}
 
-Reader = Callable[[Row, str], Entry]
+Reader = Callable[[Row, str, Rules], Entry]
 
 
-def read_notes(path: str | Path, columns: str | None = None, skip_bad_rows: bool = False) -> NoteFile:
-    """Read MEDEC rows, pairs, plain notes or a printed listing. `columns` is like "text=Body,id=MRN"."""
-    path, mapping = Path(path).expanduser(), parse_columns(columns)
+def read_notes(
+    path: str | Path,
+    columns: str | None = None,
+    skip_bad_rows: bool = False,
+    *,
+    encoding: str | None = None,
+    reader_version: int = READER_VERSION,
+) -> NoteFile:
+    """Read MEDEC rows, pairs, plain notes or a printed listing.
+
+    `columns` is like "text=Body,id=MRN". Without `encoding`, it is detected. An earlier `reader_version` gives the
+    cases that a run of that version began with.
+    """
+    if reader_version not in _RULES:
+        raise InputError(f"The notes need version {reader_version} of the reader. Install a newer minirl.")
+    if encoding:
+        check_encoding(encoding)
+    path, mapping, rules = Path(path).expanduser(), parse_columns(columns), _RULES[reader_version]
     if path.is_dir():
-        data, (rows, skips) = b"", plain.folder_rows(path)
+        data, (table, skips) = b"", plain.folder_rows(path, encoding, rules)
     else:
         data, skips = read_bytes(path), []
-        rows = _file_rows(path, decode(path, data), mapping)
+        # Users can mend their own files, but not the official ones, whose checksums are pinned.
+        if is_official(data):
+            encoding, skip_bad_rows = "utf-8", True
+        table = file_table(path, data, mapping, encoding, rules)
+    rows = table.rows
     if not rows:
         raise InputError(f"{path} holds no notes. Give a MEDEC file, pairs of notes, or plain notes.")
-    # Users can mend their own files, but not the official ones, whose checksums are pinned.
-    entries = join_twins(_entries(rows, "text" in mapping, skip_bad_rows or is_official(data)))
-    file = gather(entries + skips, is_official_test=blob_id(data) == FILES["test"][1])
+    if table.has_columns and not _is_for_another_file(mapping, rows[0]):
+        rows = rename(rows, mapping)
+
+    entries = _entries(rows, "text" in mapping, skip_bad_rows, rules)
+    either_order = rules.twin_may_come_first and medec.is_mederrbench(rows[0])
+    joined = join_twins(entries, rules.twin_words, either_order)
+    file = gather(joined + skips, is_official_test=blob_id(data) == FILES["test"][1])
     if not file.cases:
         raise InputError(f"{path} has no usable case: skipped {file.skip_report}. Fix those rows.")
-    return file
+    return replace(file, remarks=(*table.remarks, *_unread_columns(rows)))
 
 
-def _file_rows(path: Path, text: str, mapping: dict[str, str]) -> list[Row]:
-    keys, suffix = KNOWN_KEYS | set(map(column_key, mapping.values())), path.suffix.lower()
-    if suffix in (".jsonl", ".json", ".ndjson") or looks_like_json(text):
-        rows = json_rows(path, text, keys)
-    else:
-        header = find_header(text, keys)
-        # Spreadsheets save tables as .txt too, but a line of prose can hold the word "text" between commas.
-        is_table = header.known > 1 or (header.known and (header.delimiter == "\t" or not header.title_lines))
-        if suffix == ".txt" and not is_table:
-            return [Row(path, "", {"id": path.stem, "text": text})] if text.strip() else []
-        rows = list(csv_rows(path, text, header))
-    return rows if not rows or _is_for_another_file(mapping, rows[0]) else rename(rows, mapping)
+def _unread_columns(rows: list[Row]) -> Iterator[str]:
+    """A note can be spread over several columns, of which one is read. The benchmarks' other columns are labels."""
+    cells = (cell for row in rows if not medec.is_medec(row) for cell in row.cells.items())
+    names = {key or "one with no name": None for key, value in cells if key not in KNOWN_KEYS and _is_prose(str(value))}
+    if names:
+        yield f"columns with text that is not read: {first_few(list(names))}"
+
+
+def _is_prose(text: str) -> bool:
+    words = [word for word in comparable_words(text[:200]) if word.isalpha()]
+    return len(words) > 3 or (len(words) > 1 and text.endswith("."))
 
 
 def _is_for_another_file(mapping: dict[str, str], row: Row) -> bool:
@@ -61,7 +84,7 @@ def _is_for_another_file(mapping: dict[str, str], row: Row) -> bool:
     return bool(_NOTE_NAMES & set(mapping) and not any(map(row.has, mapping.values())) and _labelled_reader(row))
 
 
-def _entries(rows: list[Row], text_chosen: bool, skip_bad_rows: bool) -> Iterator[Entry]:
+def _entries(rows: list[Row], text_chosen: bool, skip_bad_rows: bool, rules: Rules) -> Iterator[Entry]:
     if not any(_reader(row, text_chosen) for row in rows) and (whole := [row for row in rows if not row.fault]):
         raise InputError(
             f'{whole[0].place}: {_lack(whole[0])}. Notes need a "text" column, or "error_note" and "clean_note", or '
@@ -69,7 +92,7 @@ def _entries(rows: list[Row], text_chosen: bool, skip_bad_rows: bool) -> Iterato
         )
     for number, row in enumerate(rows, 1):
         try:
-            entry = _entry(row, f"note-{number}", text_chosen)
+            entry = _entry(row, f"note-{number}", text_chosen, rules)
         except BadRowError as error:
             if not skip_bad_rows:
                 raise InputError(f"{error} Fix it or pass --skip-bad-rows.") from None
@@ -77,7 +100,7 @@ def _entries(rows: list[Row], text_chosen: bool, skip_bad_rows: bool) -> Iterato
         yield replace(entry, where=row.where or row.path.name)
 
 
-def _entry(row: Row, default_id: str, text_chosen: bool) -> Entry:
+def _entry(row: Row, default_id: str, text_chosen: bool, rules: Rules) -> Entry:
     reader = _reader(row, text_chosen)
     if not reader:
         raise row.error(row.fault or _lack(row))
@@ -85,7 +108,7 @@ def _entry(row: Row, default_id: str, text_chosen: bool) -> Entry:
     category = _CATEGORIES.get(column_key(written))
     if written and not category:
         raise row.error(f'"game_category" is {written[:40]!r}, not one of {", ".join(CATEGORIES)}')
-    entry = reader(row, row.text(*ID_COLUMNS) or default_id)
+    entry = reader(row, row.text(*rules.id_columns) or default_id, rules)
     return replace(entry, case=replace(entry.case, category=category)) if entry.case else entry
 
 

@@ -11,6 +11,7 @@ from minirl import InputError
 MAX_NOTE_CHARACTERS = 1_000_000
 ID_COLUMNS = ("Text ID", "note_id", "id")
 
+_NAMED = 5
 _NO_VALUE = {"", "na", "n/a", "#n/a", "nan", "null", "none"}
 _UNUSABLE = re.compile(r"[\ud800-\udfff\0]")  # only a JSON escape can bring these in
 
@@ -56,6 +57,8 @@ class Row:
             value = self.value(name)
             if isinstance(value, list | dict):
                 raise self.error(f'"{name}" is a JSON {"list" if isinstance(value, list) else "object"}, not text')
+            if isinstance(value, bytes):
+                raise self.error(f'"{name}" holds bytes, not text')
             text = re.sub(r"\A(-?\d+)\.0\Z", r"\1", str(value).strip())  # pandas writes the id 7 as 7.0
             if text.casefold() not in _NO_VALUE:
                 self.check(name, text)
@@ -87,3 +90,16 @@ class Row:
 
     def error(self, cause: str) -> BadRowError:
         return BadRowError(f"{self.place}: {cause}.")
+
+
+@dataclass(frozen=True)
+class Table:
+    """The rows of a file or a folder."""
+
+    rows: list[Row]
+    remarks: tuple[str, ...] = ()  # how it was read, and which of its text is in no row
+    has_columns: bool = True  # False for .txt notes, which --columns leaves alone
+
+
+def first_few(names: Sequence[str]) -> str:
+    return ", ".join([*names[:_NAMED], *["..."] * (len(names) > _NAMED)])

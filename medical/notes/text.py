@@ -1,4 +1,4 @@
-"""Repairing and comparing the text of notes."""
+"""Repairing the text of notes."""
 
 import re
 from functools import lru_cache
@@ -22,8 +22,3 @@ def _repair_word(word: str) -> str:
     word = re.sub("â€$", "”", word.removesuffix("Â"))
     # One word is too little for ftfy to be sure of subscripts, or of the ring that MEDEC uses as a degree sign.
     return _UNSURE.sub(lambda match: match[0].encode("cp1252").decode(), ftfy.fix_encoding(word))
-
-
-def wording(text: str) -> str:
-    """What is left without case, spacing and punctuation. Signs and decimal points stay, since they carry meaning."""
-    return re.sub(r"""\s|[,;:!?"'“”()]|\.(?!\d)""", "", text.casefold())

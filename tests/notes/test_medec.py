@@ -114,3 +114,7 @@ def test_a_bad_row_cannot_block_an_official_file(read, monkeypatch):
 @pytest.mark.parametrize("name", ["causalOrganism", "causalorganism", " Causal  Organism", "CAUSAL_ORGANISM"])
 def test_every_spelling_of_an_error_type_has_one_name(name):
     assert error_type_name(name) == "causal organism"
+
+
+def test_an_accent_in_an_error_type_may_be_a_mark_of_its_own():
+    assert error_type_name("Me\u0301dicament") == "médicament"

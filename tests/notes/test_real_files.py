@@ -1,7 +1,9 @@
 import csv
 import json
+import textwrap
 
 from medical.notes import download, read_notes
+from medical.notes.sentences import split_sentences
 from tests.shared import MEDEC_PAIRS, MEDEC_VALIDATION, needs_shared
 
 pytestmark = needs_shared
@@ -45,3 +47,14 @@ def test_the_swap_found_in_each_pair_lies_in_the_sentence_that_the_file_labels()
 
 def test_the_pinned_checksum_is_that_of_the_official_file():
     assert download.is_official(MEDEC_VALIDATION.read_bytes())
+
+
+def test_97_percent_of_notes_split_the_same_when_wrapped_at_60_to_100_columns():
+    with MEDEC_VALIDATION.open(encoding="utf-8", newline="") as lines:
+        texts = [row["Text"] for row in csv.DictReader(lines)]
+    same = 0
+    for number, text in enumerate(texts):
+        widths = range(60 + number % 10, 101, 10)
+        wrapped = ("\n".join(textwrap.fill(line, width) for line in text.splitlines()) for width in widths)
+        same += set(map(split_sentences, wrapped)) == {split_sentences(text)}
+    assert same >= 0.97 * len(texts)

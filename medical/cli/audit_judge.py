@@ -2,17 +2,22 @@
 
 import argparse
 import json
-from dataclasses import dataclass
+import time
+import warnings
+from dataclasses import dataclass, replace
+from typing import Any
 
 from medical.cli.flags import add_flags, given
 from medical.cli.note_files import add_reading_arguments
 from medical.evaluation.models import check_chat_template
-from medical.judge.audit import ENOUGH, audit, format_audit
-from medical.moves.thresholds import Thresholds
+from medical.judge.audit import EDGES, ENOUGH, Separation, audit, format_audit, format_thresholds
+from medical.judge.weakness import DECIDING, at_chance, weakness
+from medical.moves.thresholds import QUESTIONS, Thresholds
 from medical.notes import download_medec
 from medical.notes.reporting import read_and_report
 from medical.training.judges import JudgeSettings, find_judge, open_judge
 from minirl import Backend, InputError, setting
+from minirl.judge import Judge, LocalJudge
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,6 +27,13 @@ class AuditSettings(Thresholds, JudgeSettings):
     seed: int = setting(0, "draws the cases and the edits", least=0)
 
 
+@dataclass(frozen=True)
+class Measured:
+    findings: list[Separation]
+    seconds: float
+    reasoning_tokens: int | None  # known of a local judge that reasons
+
+
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_flags(parser, "settings", AuditSettings)
     parser.add_argument("--json", action="store_true", help="print one JSON object in place of the table")
@@ -29,25 +41,76 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    settings = AuditSettings(**given(args, AuditSettings))
+    typed = given(args, AuditSettings)
+    settings, free = AuditSettings(**typed), EDGES - typed.keys()
+    if settings.dropped == set(QUESTIONS):
+        raise InputError("--drop-questions leaves no question to audit.")
     cases = read_and_report(settings.data or download_medec("validation"), args).cases
     if not any(case.flawed for case in cases):
         raise InputError(f"{settings.data} has no labelled errors, and the audit needs some.")
     if files := find_judge(settings):
         check_chat_template(files)
-    judge = open_judge(settings, files, Backend.choose(settings.device))
-    findings = audit(judge, cases, settings, settings.audit_samples, settings.seed)
-    report = {
+    backend = Backend.choose(settings.device)
+
+    def measure(judge: Judge) -> Measured:
+        start = time.perf_counter()
+        findings = audit(judge, cases, settings, settings.audit_samples, settings.seed, free=free)
+        thinker = judge.thinker if isinstance(judge, LocalJudge) else None
+        return Measured(findings, time.perf_counter() - start, thinker.written if thinker else None)
+
+    judge = open_judge(settings, files, backend)
+    hasty = _without_reasoning(judge, settings, backend) if settings.judge_think_tokens else None
+    at_once, result = measure(hasty) if hasty else None, measure(judge)
+    if args.json:
+        print(json.dumps(_report(result, at_once)))
+        return
+    print(format_audit(result.findings), format_thresholds(result.findings, settings, free), sep="\n")
+    cause = weakness(result.findings, DECIDING, typed, settings.dropped)
+    if doubt := cause or at_chance(result.findings, settings.dropped):
+        print(doubt)
+    if at_once:
+        print(_both_ways(result, at_once))
+
+
+def _without_reasoning(judge: Judge, settings: AuditSettings, backend: Backend) -> Judge | None:
+    if isinstance(judge, LocalJudge):  # on the same weights
+        return LocalJudge(judge.model, judge.min_answer_mass)
+    try:
+        return open_judge(replace(settings, judge_think_tokens=0, judge_max_tokens=1), None, backend)
+    except InputError as error:
+        warnings.warn(f"There is no audit without reasoning to compare with. {error}", stacklevel=2)
+        return None
+
+
+def _both_ways(reasoned: Measured, at_once: Measured) -> str:
+    rows = [("", "At once", "Reasoning first")]
+    for pair in zip(at_once.findings, reasoned.findings, strict=True):
+        before, after = ("-" if finding.auc is None else f"{finding.auc:.2f}" for finding in pair)
+        rows.append((f"AUC of {pair[0].question}", before, after))
+    rows.append(("Seconds", f"{at_once.seconds:.1f}", f"{reasoned.seconds:.1f}"))
+    if reasoned.reasoning_tokens is not None:
+        rows.append(("Tokens of reasoning", "0", str(reasoned.reasoning_tokens)))
+    return "".join(f"\n{name:<20}{before:>8}{after:>17}" for name, before, after in rows)
+
+
+def _report(result: Measured, at_once: Measured | None) -> dict[str, Any]:
+    report: dict[str, Any] = {
         finding.question: {
             "auc": finding.auc,
             "edit_distance_auc": finding.baseline_auc,
             "at_chance": finding.at_chance,
             "too_small": finding.smaller_class < ENOUGH,
+            "fitted": finding.fitted,
             "classes": [
                 {"name": group.name, "pass_rate": group.pass_rate, "edits": len(group.rulings), "ties": group.ties}
                 for group in (finding.high, finding.low)
             ],
         }
-        for finding in findings
+        for finding in result.findings
     }
-    print(json.dumps(report) if args.json else format_audit(findings))
+    if at_once:
+        for finding in at_once.findings:
+            report[finding.question]["auc_at_once"] = finding.auc
+        seconds = {"seconds": result.seconds, "seconds_at_once": at_once.seconds}
+        report["cost"] = seconds | {"reasoning_tokens": result.reasoning_tokens}
+    return report

@@ -35,6 +35,8 @@ class Prescription:
 class RuleJudge:
     """A sentence outside the notes' small grammar does not read like a note, and fits none."""
 
+    name = "formulary"
+
     def ask(self, questions: Sequence[Question]) -> list[float | None]:
         return [_answer(question) for question in questions]
 

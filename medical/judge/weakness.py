@@ -8,6 +8,7 @@ from medical.judge.decisions import Check
 from medical.judge.known_edits import KnownEdit
 from medical.moves.thresholds import QUESTIONS
 
+DECIDING = ("meaning", "fit")  # which attacks are played. The other questions mainly shape rewards
 NEARLY_NONE = 0.1  # of a side's sound attacks are played
 SIDES: dict[str, tuple[str, dict[str, Check]]] = {  # the known edits that stand for a side's attacks, and its checks
     "error": ("real errors", {"meaning": "changed", "fit": "fit", "realism": "playable"}),

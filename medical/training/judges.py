@@ -9,7 +9,7 @@ import minirl
 from medical.demo import RuleJudge
 from medical.evaluation.models import ALIASES, model_name
 from medical.judge.audit import EDGES, audit, format_audit, format_thresholds
-from medical.judge.weakness import at_chance, weakness
+from medical.judge.weakness import DECIDING, at_chance, weakness
 from medical.judge.wording import WORDING, Wording
 from medical.moves.rules import Rules
 from medical.notes import Case
@@ -25,8 +25,9 @@ class JudgeSettings:
     judge: str = setting("medgemma-4b", "the judge model: an alias, a hub name, a folder, or its name on the server")
     judge_quantize: str | None = setting(None, "hold a local judge's weights in 4 bits", choices=("nf4",))
     min_answer_mass: float = setting(0.5, "with less on the two answer words, a ruling is a tie", least=0, most=1)
+    judge_think_tokens: int = setting(0, "the judge reasons for up to this many tokens before it answers", least=0)
     judge_url: str | None = setting(None, "ask this OpenAI-style server instead of loading a judge", may_change=True)
-    judge_max_tokens: int = setting(1, "of the server's reply; raise it for a judge that reasons first", least=1)
+    judge_max_tokens: int = setting(1, "of the server's reply; up to 32, it is told not to reason", least=1)
     judge_concurrency: int = setting(64, "requests to the server at once", least=1, most=1024, may_change=True)
     judge_timeout: float = setting(120.0, "seconds for each request", above=0, may_change=True)
     judge_retries: int = setting(5, "of a request that fails, with back-off", least=0, most=100, may_change=True)
@@ -50,7 +51,10 @@ def find_judge(settings: JudgeSettings) -> minirl.ModelFiles | None:
 
 def open_judge(settings: JudgeSettings, files: minirl.ModelFiles | None, backend: minirl.Backend) -> Judge:
     if files is not None:
-        return LocalJudge(minirl.load(files, backend=backend), settings.min_answer_mass)
+        local = LocalJudge(minirl.load(files, backend=backend), settings.min_answer_mass, settings.judge_think_tokens)
+        if local.thinker:
+            local.thinker.reserve_memory()
+        return local
     if settings.judge_url is None:
         return RuleJudge()
     judge = connect(
@@ -58,11 +62,12 @@ def open_judge(settings: JudgeSettings, files: minirl.ModelFiles | None, backend
         ALIASES.get(settings.judge.lower(), settings.judge),
         min_answer_mass=settings.min_answer_mass,
         max_tokens=settings.judge_max_tokens,
+        think_tokens=settings.judge_think_tokens,
         concurrency=settings.judge_concurrency,
         timeout=settings.judge_timeout,
         retries=settings.judge_retries,
     )
-    print(f"The judge is {judge.model} at {judge.client.base}", file=sys.stderr)
+    print(f"The judge is {judge.name} at {judge.client.base}", file=sys.stderr)
     return judge
 
 
@@ -81,7 +86,7 @@ def check_judge(
     if not any(case.flawed for case in cases):
         print("The notes have no labelled errors to check the judge on, so it is trusted unchecked.")
         return {}
-    deciding: tuple[str, ...] = ("meaning", "fit")  # the others only shape rewards
+    deciding: tuple[str, ...] = DECIDING
     asked = rules
     if rules.no_attacker_turn:
         deciding = ("correction",)

@@ -12,10 +12,12 @@ import httpx
 
 from minirl.errors import InputError
 from minirl.judge.address import KEY_VARIABLE, api_key, is_loopback
+from minirl.model.hub import one_line
 
 FIRST_WAIT = 1.0  # seconds, doubled at each retry
 LONGEST_WAIT = 120.0  # a server that asks for more is out
 LARGEST_REPLY = 32 * 2**20
+QUOTED = 300  # characters of an error
 
 
 class JudgeOutage(ConnectionError):
@@ -77,17 +79,20 @@ class Client:
                     content += chunk
                     if time.monotonic() > deadline or len(content) > LARGEST_REPLY:
                         return Response(0, problem="the reply did not end")
-            if reply.status_code == 200:
-                return Response(200, json.loads(content))
+            parsed = json.loads(content) if reply.status_code == 200 else None
         except httpx.HTTPError as error:
-            return Response(0, problem=self._without_key(f"{type(error).__name__}: {error}"))
-        except ValueError:
-            return Response(0, problem="the reply is not JSON")
-        problem = f"HTTP {reply.status_code}: {self._without_key(content.decode(errors='replace'))[:300]}"
-        return Response(reply.status_code, None, " ".join(problem.split()), _seconds(reply.headers.get("retry-after")))
+            return Response(0, problem=self._quoted(f"{type(error).__name__}: {error}"))
+        except (ValueError, RecursionError):
+            return Response(0, problem=f"the reply is not JSON that can be read: {self._quoted(content)}")
+        if reply.status_code == 200 and not (isinstance(parsed, dict) and parsed.get("error")):
+            return Response(200, parsed)
+        problem = f"HTTP {reply.status_code}: {self._quoted(content)}"  # gateways send errors with a 200 too
+        return Response(reply.status_code, None, problem, _seconds(reply.headers.get("retry-after")))
 
-    def _without_key(self, text: str) -> str:
-        return text.replace(self._key, "[key]") if self._key else text
+    def _quoted(self, words: str | bytearray) -> str:
+        """The other side's words, fit for a terminal and without the key."""
+        text = words if isinstance(words, str) else words.decode(errors="replace")
+        return one_line(text.replace(self._key, "[key]") if self._key else text, QUOTED)
 
 
 def _pause(seconds: float, give_up: threading.Event) -> bool:
@@ -102,5 +107,5 @@ def _seconds(retry_after: str | None) -> float | None:
         if retry_after.replace(".", "", 1).isdecimal():
             return float(retry_after)
         return parsedate_to_datetime(retry_after).timestamp() - time.time()
-    except ValueError:
+    except (ValueError, OverflowError, OSError):  # a date that no calendar or clock holds
         return None

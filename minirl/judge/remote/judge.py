@@ -1,5 +1,6 @@
 """Asking a server for rulings. A question that fails is a tie, never a default label."""
 
+import re
 import threading
 import warnings
 from collections.abc import Sequence
@@ -9,11 +10,15 @@ from typing import Any
 from minirl.errors import InputError
 from minirl.judge.address import KEY_VARIABLE
 from minirl.judge.questions import Query, TwoWay
-from minirl.judge.remote.answers import read_ruling, token_logprobs
+from minirl.judge.remote.answers import MALFORMED, is_reasoning, read_ruling, token_logprobs
 from minirl.judge.remote.client import Client, JudgeOutage, Response
+from minirl.judge.remote.options import ANSWER_TOKENS, first_options, mended, reasoning_switches, refuses_switch
+from minirl.judge.thinking import REASONS_ANYWAY
+from minirl.model.hub import one_line
 
 OUTAGE_AFTER = 8  # questions in a row that failed through all their retries
-TOO_LONG = (400, 413, 422)  # statuses that are about one question, and say nothing of the server's health
+REFUSED = (400, 413, 422)  # may be about one question, such as a long one, or about all, such as an empty account
+TOO_LONG = re.compile(r"HTTP 413|context[ _](?:length|size|window)|too long", re.IGNORECASE)
 TRIAL = Query("Is a week longer than a day?")
 
 
@@ -25,6 +30,7 @@ class RemoteJudge:
         *,
         min_answer_mass: float = 0.5,
         max_tokens: int = 1,
+        think_tokens: int = 0,
         concurrency: int = 64,
         timeout: float = 120.0,
         retries: int = 5,
@@ -32,38 +38,37 @@ class RemoteJudge:
         """Puts one made-up question to the server, so that a wrong address or key is known before any work is done."""
         self.client = Client(url, concurrency, timeout, retries)
         self.min_answer_mass, self.concurrency = min_answer_mass, concurrency
-        self.options: dict[str, Any] = {
-            "max_tokens": max_tokens,
-            "temperature": 0,
-            "logprobs": True,
-            "top_logprobs": 20,
-        }
-        self.options["model"] = self.model = self._served_model(model)
-        self._failures, self._lock = 0, threading.Lock()
-        if not token_logprobs(self._negotiate()):
-            warnings.warn("The judge's server gives no log-probs, so rulings come from its text: 0 or 1.", stacklevel=2)
+        self.may_reason = think_tokens > 0 or max_tokens > ANSWER_TOKENS
+        self._failures, self._lock, self._said = 0, threading.Lock(), set[object]()
+
+        served = self._served_models()
+        self.model = served[0] if len(served) == 1 else model  # one model is served whatever it is asked for as
+        wanted = first_options(self.model, max_tokens, think_tokens)
+        self.options, trial = self._negotiate(wanted, reasoning_switches(max_tokens, think_tokens))
+        self._check(trial)
+        replied = trial.body.get("model")  # a name on a list of many may be an alias
+        self.name = one_line(replied if len(served) != 1 and replied and isinstance(replied, str) else self.model)
         if not self.client.local:
             plain = ", unencrypted" if self.client.base.scheme == "http" else ""
             warnings.warn(f"Notes are about to leave this machine for {self.client.base.host}{plain}.", stacklevel=2)
 
     def ask(self, questions: Sequence[TwoWay]) -> list[float | None]:
-        give_up, outages = threading.Event(), list[str]()
+        give_up, outages, failures, unfinished = threading.Event(), list[Response](), list[Response](), list[TwoWay]()
 
         def rule(question: TwoWay) -> float | None:
             if give_up.is_set():
                 return None
-            response = self.client.request("chat/completions", self._body(question), give_up)
-            try:
-                ruling, failed = read_ruling(response.body["choices"][0], question.words, self.min_answer_mass), False
-            except (LookupError, TypeError, AttributeError, OverflowError):
-                ruling, failed = None, True
-            if response.status not in TOO_LONG:
-                with self._lock:
-                    self._failures = self._failures + 1 if failed else 0
-                    if response.status in (401, 403) or self._failures >= OUTAGE_AFTER:
-                        outages.append(self._explain(response))
-                        give_up.set()
-            return ruling
+            response = self._put(question, self.options, give_up)
+            readable = self._is_readable(response, question)
+            if self._is_outage(response, readable):
+                outages.append(response)
+                give_up.set()
+            if not readable:
+                failures.append(response)
+                return None
+            if is_reasoning(choice := response.body["choices"][0]):
+                unfinished.append(question)
+            return read_ruling(choice, question.words, self.min_answer_mass)
 
         pool = ThreadPoolExecutor(self.concurrency)
         try:
@@ -71,51 +76,84 @@ class RemoteJudge:
         finally:  # Ctrl-C does not wait for the retries
             give_up.set()
             pool.shutdown(wait=False, cancel_futures=True)
-        if outages:
-            raise JudgeOutage(outages[0])
+        if outage := outages[0] if outages else self._refusal_of_all(failures):
+            raise JudgeOutage(self._explain(outage))
+
+        for failure in failures:
+            self._say_once(failure.status, f"The judge failed a question, which is a tie ({_problem(failure)}).")
+        if unfinished:
+            self._say_once("reasoning", self._explain_reasoning())
         return rulings
 
-    def _served_model(self, wanted: str) -> str:
-        """A server with one model serves that one, whatever it is called."""
+    def _is_outage(self, response: Response, readable: bool) -> bool:
+        if response.status in REFUSED:
+            return False
+        with self._lock:
+            self._failures = 0 if readable else self._failures + 1
+            return response.status in (401, 403) or self._failures >= OUTAGE_AFTER
+
+    def _refusal_of_all(self, failures: Sequence[Response]) -> Response | None:
+        """The server took the made-up question at the start. If it refuses that too, the cause is no question's."""
+        if not any(each.status in REFUSED and not TOO_LONG.search(each.problem) for each in failures):
+            return None
+        response = self._put(TRIAL, self.options)
+        return response if 400 <= response.status < 500 and not response.worth_retrying else None
+
+    def _served_models(self) -> list[str]:
         response = self.client.once("models")
         if response.status in (0, 401):
             raise InputError(self._explain(response))
         try:
-            served = [str(entry["id"]) for entry in response.body["data"]]
-        except (LookupError, TypeError):
-            return wanted
-        return served[0] if len(served) == 1 else wanted
+            return [entry["id"] for entry in response.body["data"] if isinstance(entry["id"], str)]
+        except MALFORMED:
+            return []
 
-    def _negotiate(self) -> Any:
-        """Servers differ in what they take, and name what they refuse. Returns the first choice that comes back."""
-        options = self.options
-        while (response := self.client.request("chat/completions", self._body(TRIAL))).status in (400, 403, 422):
-            refused = response.problem.lower()
-            if "max_completion_tokens" in refused and "max_tokens" in options:
-                options["max_completion_tokens"] = options.pop("max_tokens")
-            elif "logprobs" in refused and options.get("top_logprobs", 0) > 5:
-                options["top_logprobs"] = 5
-            elif "logprobs" in refused and "logprobs" in options:
-                del options["logprobs"], options["top_logprobs"]
-            elif "temperature" in refused and "temperature" in options:
-                del options["temperature"]
-            else:
+    def _negotiate(self, wanted: dict[str, Any], switches: list[dict[str, Any]]) -> tuple[dict[str, Any], Response]:
+        """The first options that the server takes, and its reply. Each try starts anew: a refusal may quote it all."""
+        for switch in switches:
+            options = wanted | switch
+            response = self._put(TRIAL, options)
+            while fewer := mended(options, response):
+                options, response = fewer, self._put(TRIAL, fewer)
+            if not refuses_switch(response):
                 break
-        try:
-            read_ruling(choice := response.body["choices"][0], TRIAL.words, self.min_answer_mass)
-        except (LookupError, TypeError, AttributeError, OverflowError) as error:
-            raise InputError(self._explain(response)) from error
-        return choice
+        return options, response
 
-    def _body(self, question: TwoWay) -> dict[str, Any]:
-        return self.options | {"messages": question.messages}
+    def _check(self, trial: Response) -> None:
+        if not self._is_readable(trial, TRIAL):
+            raise InputError(self._explain(trial))
+        choice = trial.body["choices"][0]
+        if is_reasoning(choice) and not self.may_reason:
+            raise InputError(self._explain_reasoning())
+        if not token_logprobs(choice):
+            warnings.warn("The judge's server gives no log-probs, so rulings come from its text: 0 or 1.", stacklevel=3)
+
+    def _put(self, question: TwoWay, options: dict[str, Any], give_up: threading.Event | None = None) -> Response:
+        return self.client.request("chat/completions", options | {"messages": question.messages}, give_up)
+
+    def _is_readable(self, response: Response, question: TwoWay) -> bool:
+        try:
+            read_ruling(response.body["choices"][0], question.words, self.min_answer_mass)
+        except MALFORMED:
+            return False
+        return True
+
+    def _say_once(self, kind: object, message: str) -> None:
+        if kind not in self._said:
+            self._said.add(kind)
+            warnings.warn(message, stacklevel=3)
 
     def _explain(self, response: Response) -> str:
+        judge = f"The judge at {self.client.base}"
         if response.status in (401, 403):
-            return (
-                f"The judge at {self.client.base} refuses us (HTTP {response.status}). Set {KEY_VARIABLE} to its key."
-            )
-        problem = response.problem or "its reply is not a chat completion"
-        return (
-            f"The judge at {self.client.base} does not answer ({problem}). Check its server, --judge-url and --judge."
-        )
+            return f"{judge} refuses us ({_problem(response)}). Set {KEY_VARIABLE} to a key that it accepts."
+        return f"{judge} does not answer ({_problem(response)}). Check its server, --judge-url and --judge."
+
+    def _explain_reasoning(self) -> str:
+        if self.may_reason:
+            return "A reply that is cut off in its reasoning is a tie. Raise --judge-think-tokens."
+        return f"The judge at {self.client.base} {REASONS_ANYWAY}"
+
+
+def _problem(response: Response) -> str:
+    return response.problem or "its reply is not a chat completion"

@@ -16,6 +16,7 @@ from starlette.requests import ClientDisconnect
 
 from minirl.errors import InputError
 from minirl.judge.server.batcher import Batcher, Job
+from minirl.model.chat import Chat
 from minirl.policy import Policy
 
 LARGEST_BODY = 256 * 1024  # bytes
@@ -38,6 +39,10 @@ class ChatMessage(BaseModel):
         return {"role": "system" if self.role == "developer" else self.role, "content": text}
 
 
+class TemplateSwitches(BaseModel):
+    enable_thinking: bool | None = None
+
+
 class ChatRequest(BaseModel):
     """Other fields, such as `model` and `temperature`, are accepted and ignored."""
 
@@ -48,6 +53,15 @@ class ChatRequest(BaseModel):
     top_logprobs: int | None = Field(None, ge=0, le=20)
     n: Literal[1] | None = None
     stream: Literal[False] | None = None
+    chat_template_kwargs: TemplateSwitches | None = None
+    reasoning_effort: str | None = None
+
+    @property
+    def thinks(self) -> bool | None:
+        """Whether the client wants reasoning. None if it has not said."""
+        if self.chat_template_kwargs and self.chat_template_kwargs.enable_thinking is not None:
+            return self.chat_template_kwargs.enable_thinking
+        return None if self.reasoning_effort is None else self.reasoning_effort != "none"
 
 
 def make_app(model: Policy, key: str | None = None, max_pending: int = 256, max_prompt_tokens: int = 8192) -> FastAPI:
@@ -63,7 +77,9 @@ def make_app(model: Policy, key: str | None = None, max_pending: int = 256, max_
         try:
             asked = ChatRequest.model_validate_json(body)
             messages = [message.plain() for message in asked.messages]
-            prompt_ids = chat.prompt(messages)[1]
+            opened = _reasoning_start(chat, asked.thinks) if messages[-1]["role"] != "assistant" else ""
+            prefill = opened if asked.thinks else chat.answer_prefill if asked.thinks is False else ""
+            prompt_ids = chat.prompt(messages, prefill)[1]
         except ValidationError as error:
             first = error.errors()[0]
             raise HTTPException(400, f"{'.'.join(map(str, first['loc'])) or 'body'}: {first['msg']}") from None
@@ -72,7 +88,8 @@ def make_app(model: Policy, key: str | None = None, max_pending: int = 256, max_
         max_tokens = asked.max_completion_tokens or asked.max_tokens or DEFAULT_TOKENS
         if len(prompt_ids) > (limit := min(max_prompt_tokens, model.shape.context - max_tokens)):
             raise HTTPException(413, f"The prompt has {len(prompt_ids)} tokens, and there is room for {max(limit, 0)}.")
-        return Job(messages, prompt_ids, max_tokens, (asked.top_logprobs or 0) if asked.logprobs else None)
+        top_logprobs = (asked.top_logprobs or 0) if asked.logprobs else None
+        return Job(messages, prompt_ids, max_tokens, top_logprobs, opened, at_once=asked.thinks is False)
 
     api = APIRouter(prefix="/v1", dependencies=[Depends(check_key)])
 
@@ -91,7 +108,7 @@ def make_app(model: Policy, key: str | None = None, max_pending: int = 256, max_
         pending += 1
         try:
             job = job_of(await _read_body(request))
-            choice = await _answered(batcher, job)
+            choice = await _answered(batcher, job, request)
         finally:
             pending -= 1
         used = {"prompt_tokens": len(job.prompt_ids), "completion_tokens": choice.pop("completion_tokens")}
@@ -128,9 +145,25 @@ async def _read_body(request: Request) -> bytes:
     return body
 
 
-async def _answered(batcher: Batcher, job: Job) -> dict[str, Any]:
+def _reasoning_start(chat: Chat, thinks: bool | None) -> str:
+    """The tag that the prompt ends with, if the reply is to go on from it as reasoning."""
+    if chat.reasoning is None or chat.reasoning.used == "unknown":
+        return ""
+    by_default = chat.reasoning.used == "always"
+    return chat.reasoning.start if (by_default if thinks is None else thinks) else ""
+
+
+async def _answered(batcher: Batcher, job: Job, request: Request) -> dict[str, Any]:
+    """After the body, the only thing left to receive is that the client has hung up."""
+    work, hang_up = asyncio.ensure_future(batcher.submit(job)), asyncio.ensure_future(request.receive())
     try:
-        return await batcher.submit(job)
-    except Exception as error:
+        await asyncio.wait([work, hang_up], return_when=asyncio.FIRST_COMPLETED)
+        if not work.done():
+            raise HTTPException(408, "The client has gone.")
+    finally:
+        work.cancel()
+        hang_up.cancel()
+    if error := work.exception():
         logging.getLogger("uvicorn.error").error("A batch failed with %s.", type(error).__name__)
-        raise HTTPException(500, f"The model failed with {type(error).__name__}.") from None
+        raise HTTPException(500, f"The model failed with {type(error).__name__}.")
+    return work.result()

@@ -1,15 +1,24 @@
 """Requests that arrive together go through the model together. Decoding is greedy, as befits a judge."""
 
 import asyncio
+import threading
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
 
 from minirl.episode import Message
+from minirl.judge.thinking import opening_token
+from minirl.model.chat import Chat
+from minirl.model.pack import pack_sequences
 from minirl.policy import Policy
+from minirl.sampling.distribution import Distribution
+from minirl.sampling.ending import Ending
+from minirl.sampling.queue import Request, Running
 
 GATHER_SECONDS = 0.02  # a batch waits for as long as requests keep coming this close together
+
+Choice = dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -18,6 +27,9 @@ class Job:
     prompt_ids: tuple[int, ...]
     max_tokens: int
     top_logprobs: int | None  # None: no log-probs wanted
+    opened: str = ""  # the tag with which the prompt has opened the reply's reasoning
+    at_once: bool = False  # the client wants no reasoning
+    gone: threading.Event = field(default_factory=threading.Event)  # the client has hung up
 
 
 class Batcher:
@@ -25,15 +37,19 @@ class Batcher:
 
     def __init__(self, model: Policy) -> None:
         self.model, self.thread = model, ThreadPoolExecutor(1)
-        self.waiting: list[tuple[Job, asyncio.Future[dict[str, Any]]]] = []
+        self.waiting: list[tuple[Job, asyncio.Future[Choice]]] = []
         self.worker: asyncio.Task[None] | None = None
 
-    async def submit(self, job: Job) -> dict[str, Any]:
-        result: asyncio.Future[dict[str, Any]] = asyncio.get_running_loop().create_future()
+    async def submit(self, job: Job) -> Choice:
+        """If it is cancelled, so is what is left of its work."""
+        result: asyncio.Future[Choice] = asyncio.get_running_loop().create_future()
         self.waiting.append((job, result))
         if self.worker is None or self.worker.done():
             self.worker = asyncio.create_task(self._work())
-        return await result
+        try:
+            return await result
+        finally:
+            job.gone.set()
 
     async def _work(self) -> None:
         while self.waiting:
@@ -41,44 +57,85 @@ class Batcher:
             while seen < len(self.waiting):
                 seen = len(self.waiting)
                 await asyncio.sleep(GATHER_SECONDS)
-            batch, self.waiting = [(job, result) for job, result in self.waiting if not result.done()], []
-            try:
-                choices = await asyncio.wrap_future(self.thread.submit(answer, self.model, [job for job, _ in batch]))
-                for (_, result), choice in zip(batch, choices, strict=True):
-                    if not result.done():  # or its client has gone
-                        result.set_result(choice)
-            except Exception as error:  # out of memory, say. The next batch may be fine
-                for _, result in batch:
-                    if not result.done():
-                        result.set_exception(error)
+            batch, self.waiting = self.waiting, []
+            # A forward pass cannot be stopped, so who is still there is looked at before each.
+            for pack in pack_sequences([job.prompt_ids for job, _ in batch], self.model.plan.pack_tokens):
+                if live := [batch[member] for member in pack.members if not batch[member][1].done()]:
+                    await self._run(live)
+
+    async def _run(self, batch: Sequence[tuple[Job, asyncio.Future[Choice]]]) -> None:
+        try:
+            choices = await asyncio.wrap_future(self.thread.submit(answer, self.model, [job for job, _ in batch]))
+            for (_, result), choice in zip(batch, choices, strict=True):
+                if not result.done():
+                    result.set_result(choice)
+        except Exception as error:  # out of memory, say. The next batch may be fine
+            for _, result in batch:
+                if not result.done():
+                    result.set_exception(error)
 
 
-def answer(model: Policy, jobs: Sequence[Job]) -> list[dict[str, Any]]:
-    """A `choice` for each job, and its token count. One-token replies take a single forward pass and no sampling."""
-    replies: dict[int, tuple[int, ...]] = {}
-    for limit in {job.max_tokens for job in jobs} - {1}:
-        alike = [index for index, job in enumerate(jobs) if job.max_tokens == limit]
-        groups = model.sample([jobs[index].messages for index in alike], max_new_tokens=limit, temperature=0)
-        replies |= {index: group[0].token_ids for index, group in zip(alike, groups, strict=True)}
+class _UntilGone(Ending):
+    """Ends a reply as soon as nobody waits for it."""
 
-    scored = [index for index, job in enumerate(jobs) if index not in replies or job.top_logprobs is not None]
-    inputs = [jobs[index].prompt_ids + replies.get(index, ())[:-1] for index in scored]
-    lengths = [len(replies[index]) if index in replies else 1 for index in scored]
+    def __init__(self, chat: Chat, jobs: Sequence[Job]) -> None:
+        super().__init__(chat)
+        self.jobs = jobs
+
+    def advance(self, row: Running, tokens: list[int], logprobs: list[float]) -> Literal["stop", "length"] | None:
+        reason = super().advance(row, tokens, logprobs)
+        return "length" if self.jobs[row.index].gone.is_set() else reason
+
+
+def answer(model: Policy, jobs: Sequence[Job]) -> list[Choice]:
+    """A `choice` for each job, and its token count. A model that reasons unasked is shown an empty reasoning."""
+    replies, chat = _replies(model, jobs), model.chat
+    eager = [at for at, job in enumerate(jobs) if job.at_once and replies[at][0][0] == opening_token(chat)]
+    if eager and chat.reasoning:
+        again = [replace(jobs[at], prompt_ids=chat.prompt(jobs[at].messages, chat.reasoning.skip)[1]) for at in eager]
+        for at, reply in zip(eager, _replies(model, again), strict=True):
+            replies[at] = reply
+    return [_choice(model, job, *reply) for job, reply in zip(jobs, replies, strict=True)]
+
+
+def _replies(model: Policy, jobs: Sequence[Job]) -> list[tuple[tuple[int, ...], list[dict[int, float]]]]:
+    """Each job's tokens, and the likeliest at each place. One token takes a single forward pass and no sampling."""
+    longer = [index for index, job in enumerate(jobs) if job.max_tokens > 1]
+    sampled = dict(zip(longer, _sample(model, [jobs[index] for index in longer]), strict=True))
+
+    def is_scored(index: int) -> bool:
+        return index not in sampled or (jobs[index].top_logprobs is not None and not jobs[index].gone.is_set())
+
+    scored = list(filter(is_scored, range(len(jobs))))
+    inputs = [jobs[index].prompt_ids + sampled.get(index, ())[:-1] for index in scored]
+    lengths = [len(sampled[index]) if index in sampled else 1 for index in scored]
     count = max([1, *(job.top_logprobs or 0 for job in jobs)])
     likeliest = dict(zip(scored, model.likeliest_tokens(inputs, lengths, count), strict=True))
     return [
-        _choice(model, job, replies.get(index) or (next(iter(likeliest[index][0])),), likeliest.get(index, []))
-        for index, job in enumerate(jobs)
+        (sampled.get(index) or (next(iter(likeliest[index][0])),), likeliest.get(index, []))
+        for index in range(len(jobs))
     ]
 
 
-def _choice(model: Policy, job: Job, tokens: tuple[int, ...], likeliest: list[dict[int, float]]) -> dict[str, Any]:
+def _sample(model: Policy, jobs: Sequence[Job]) -> list[tuple[int, ...]]:
+    if not jobs:
+        return []
+    model.prepare_for("sampling")
+    requests = [Request(job.prompt_ids, job.max_tokens, seed=0) for job in jobs]
+    greedy, ending, plan = Distribution(temperature=0), _UntilGone(model.chat, jobs), model.plan
+    completions = model.sampler.generate(
+        requests, model.decoder, model.lora, greedy, ending, plan.kv_tokens, plan.pack_tokens
+    )
+    return [completion.token_ids for completion in completions]
+
+
+def _choice(model: Policy, job: Job, tokens: tuple[int, ...], likeliest: list[dict[int, float]]) -> Choice:
     def entry(token: int, logprob: float) -> dict[str, Any]:
         text = model.chat.decode([token])
         return {"token": text, "logprob": max(logprob, -9999.0), "bytes": list(text.encode())}
 
     stopped, logprobs = tokens[-1] in model.chat.stop_ids, None
-    if job.top_logprobs is not None:
+    if job.top_logprobs is not None and likeliest:
         content = [
             # A greedy token is the likeliest, though rounding can swap it with a runner-up that is not listed.
             entry(token, top.get(token, max(top.values())))
@@ -88,7 +145,7 @@ def _choice(model: Policy, job: Job, tokens: tuple[int, ...], likeliest: list[di
         logprobs = {"content": content, "refusal": None}
     return {
         "index": 0,
-        "message": {"role": "assistant", "content": model.chat.decode(tokens[:-1] if stopped else tokens)},
+        "message": {"role": "assistant", "content": job.opened + model.chat.decode(tokens[:-1] if stopped else tokens)},
         "logprobs": logprobs,
         "finish_reason": "stop" if stopped else "length",
         "completion_tokens": len(tokens),

@@ -6,14 +6,15 @@ from email.utils import formatdate
 import pytest
 
 from medical.cli import main
-from medical.judge import Question
 from minirl import InputError, Run
+from minirl.judge import Query
 from minirl.judge.address import KEY_VARIABLE
 from minirl.judge.remote import JudgeOutage, RemoteJudge, client
 from minirl.judge.remote.answers import read_ruling
 from tests.minirl.judge.servers import YES, completion, scripted
 
-QUESTIONS = [Question("realism", f"The dose is {n} mg.") for n in range(20)]
+pytestmark = pytest.mark.filterwarnings("ignore:The judge failed a question")
+QUESTIONS = [Query(f"The dose is {n} mg. Is it usual?") for n in range(20)]
 
 
 @pytest.fixture

@@ -1,7 +1,9 @@
+import json
 import logging
 import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from http.client import HTTPConnection
 
 import httpx
 import openai
@@ -106,6 +108,27 @@ def test_waiting_requests_share_one_pass_and_too_many_get_a_429_at_once(model, h
     assert [reply.status_code for reply in replies] == [200] * 6 + [429]
     assert replies[-1].headers["Retry-After"] == "1"
     assert held.sizes == [1, 5]
+
+
+def test_nothing_more_is_computed_for_clients_that_have_hung_up(model, held, monkeypatch):
+    jobs, drawn, submit, decode = [], [], batcher.Batcher.submit, model.sampler._decode
+    monkeypatch.setattr(batcher.Batcher, "submit", lambda self, job: jobs.append(job) or submit(self, job))
+    monkeypatch.setattr(model.sampler, "_decode", lambda rows, *rest: drawn.append(len(rows)) or decode(rows, *rest))
+    body = json.dumps({"messages": MESSAGES, "max_tokens": 2000, "logprobs": True})
+
+    with serving(make_app(model)) as address:
+        clients = [HTTPConnection(address.removeprefix("http://")) for _ in range(4)]
+        for client in clients:  # the first is in the model, and the others wait
+            client.request("POST", "/v1/chat/completions", body)
+            assert held.entered.wait(60)
+        while len(jobs) < 4:
+            httpx.get(f"{address}/health", trust_env=False)
+        for client in clients:
+            client.close()
+        assert all(job.gone.wait(60) for job in jobs)
+        held.release.set()
+        assert post(address).status_code == 200
+    assert held.sizes == [1, 1] and drawn == [1]
 
 
 SECRET = "Mrs Quillfeather"

@@ -43,7 +43,7 @@ def scripted_text(prompt: Any, reasoning_words: int, rng: random.Random) -> str:
     """What a half-trained model might answer to one of the game's prompts."""
     if rng.random() < MALFORMED:
         return words(reasoning_words, rng)
-    system, content = (message["content"] for message in prompt)
+    system, content = prompt[0]["content"], prompt[-1]["content"]  # worked examples stand between them
     note = [line.partition(": ")[2] for line in content.partition("\n\n")[0].splitlines()]
     error = next((at for at, sentence in enumerate(note) if sentence.startswith(WRONG)), None)
     at = rng.randrange(len(note)) if error is None else error

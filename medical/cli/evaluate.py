@@ -2,16 +2,15 @@
 
 import argparse
 import json
-import os
 import sys
 from pathlib import Path
 
 from medical.cli.flags import add_flags, given
+from medical.cli.new_files import new_file
 from medical.cli.note_files import add_reading_arguments
 from medical.evaluation import format_summary, write_submission
 from medical.evaluation.assessor import Assessor, ReplyForm, check_labelled, load_assessor
 from medical.notes.reporting import read_and_report
-from minirl import InputError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -27,11 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     file = read_and_report(args.data, args)
     check_labelled(file, args.data)
-    submission = (args.submission or _free_name()).expanduser()
-    if submission.exists():
-        raise InputError(f"{submission} exists already. Choose another --submission.")
-    if not (submission.parent.is_dir() and os.access(submission.parent, os.W_OK)):
-        raise InputError(f"{submission} cannot be written: its folder is missing or read-only. Give --submission.")
+    submission = new_file(args.submission, "submission.txt", "--submission")
 
     predictions, summary = assessor_of(args, "Evaluating").evaluate(file)
     print(json.dumps(summary) if args.json else format_summary(summary))
@@ -43,10 +38,3 @@ def assessor_of(args: argparse.Namespace, announcement: str) -> Assessor:
     assessor = load_assessor(args.model, args.device, **given(args, ReplyForm))
     print(f"{announcement} {assessor.source}", file=sys.stderr)
     return assessor
-
-
-def _free_name() -> Path:
-    path, number = Path("submission.txt"), 1
-    while path.exists():
-        path = Path(f"submission-{(number := number + 1)}.txt")
-    return path

@@ -1,15 +1,15 @@
-"""Score a submission file as the official MEDIQA-CORR 2024 scorer does."""
+"""Score a submission file as the official MEDIQA-CORR 2024 scorer does, with the other figures of `evaluate`."""
 
 import argparse
 import json
 import sys
 from pathlib import Path
-from statistics import fmean
 
 from medical.cli.note_files import add_reading_arguments
-from medical.evaluation.scorer import Score, score_notes
+from medical.evaluation.metrics import summarise_submission
+from medical.evaluation.scorer import Score
 from medical.evaluation.submission import LAYOUT, read_submission
-from medical.evaluation.table import LABELS
+from medical.evaluation.table import LABELS, format_summary
 from medical.notes.reporting import read_and_report
 
 _LINES_NAMED = 10
@@ -23,9 +23,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    notes = read_and_report(args.data, args).notes
+    file = read_and_report(args.data, args)
+    notes = file.notes
     submission = read_submission(args.submission.expanduser(), notes)
-    scores = score_notes(notes, submission.lines)
+    summary = summarise_submission(notes, submission.lines, file.case_ids)
+    del summary["outcomes"]
 
     for reason, numbers in submission.ignored.items():
         named = ", ".join(map(str, numbers[:_LINES_NAMED])) + (", ..." if len(numbers) > _LINES_NAMED else "")
@@ -33,6 +35,5 @@ def run(args: argparse.Namespace) -> None:
     if missing := submission.lines.count(None):
         print(f"{args.submission}: no line for {missing} of {len(notes)} notes, which count as wrong", file=sys.stderr)
 
-    figures = dict(zip(Score._fields, map(fmean, zip(*scores, strict=True)), strict=True))
-    table = "\n".join(f"{LABELS[name]:<20}{figure:.4f}" for name, figure in figures.items())
-    print(json.dumps(figures) if args.json else table)
+    official = "\n".join(f"{LABELS[name]:<20}{summary[name]:.4f}" for name in Score._fields)
+    print(json.dumps(summary) if args.json else f"{official}\n\n{format_summary(summary)}")

@@ -6,12 +6,13 @@ Cases are resampled, never notes: the notes of one case are nearly the same text
 import hashlib
 import json
 from collections.abc import Sequence
+from statistics import fmean
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from medical.evaluation.scorer import Prediction, line_of, score_notes
+from medical.evaluation.scorer import Line, Prediction, Score, line_of, score_notes
 from medical.notes import Note
 from minirl import InputError
 
@@ -32,7 +33,6 @@ RESAMPLES = 2000
 _FEWEST_CHANGED_CASES = 6
 _BATCH = 100
 _MALFORMED = 3  # its column in `_counts`
-_VERDICTS = {True: "1", False: "0", None: "?"}
 
 Array = NDArray[np.float64]
 Record = dict[str, Any]
@@ -45,7 +45,18 @@ def summarise(
 
     The baseline that always finds an error names the last sentence, and offers it unchanged.
     """
-    outcomes = _outcomes(notes, predictions, case_ids)
+    aided = sum(prediction.aided for prediction in predictions) / len(notes) if notes else None
+    return _summary(notes, list(map(line_of, predictions)), case_ids, seed) | {"aided": aided}
+
+
+def summarise_submission(notes: Sequence[Note], lines: Sequence[Line | None], case_ids: Sequence[str]) -> Record:
+    """The same for a submission's lines, with the official figures unrounded. A missing line counts as malformed."""
+    official = map(fmean, zip(*score_notes(notes, lines), strict=True))
+    return _summary(notes, lines, case_ids, seed=0) | dict(zip(Score._fields, official, strict=True))
+
+
+def _summary(notes: Sequence[Note], lines: Sequence[Line | None], case_ids: Sequence[str], seed: int) -> Record:
+    outcomes = _outcomes(notes, lines, case_ids)
     counts = _counts(outcomes)
     cases = _by_case(counts, outcomes["case"])
     always = {
@@ -54,13 +65,14 @@ def summarise(
     }
     return {
         **_figures(counts),
-        "aided": sum(prediction.aided for prediction in predictions) / len(notes) if notes else None,
+        "aided": None,
         "notes": len(notes),
         "cases": len(cases),
         "intervals": _intervals(_resampled(cases, seed)),
         "by_error_type": _by_error_type(notes, counts, outcomes["case"], seed),
         "baselines": {
-            name: _figures(_counts(_outcomes(notes, predicted, case_ids))) for name, predicted in always.items()
+            name: _figures(_counts(_outcomes(notes, list(map(line_of, predicted)), case_ids)))
+            for name, predicted in always.items()
         },
         "outcomes": outcomes,
     }
@@ -91,6 +103,12 @@ def compare(before: Record, after: Record, seed: int = 0) -> Record:
     }
 
 
+def bootstrap(summary: Record) -> Array:
+    """METRICS in each resample. Summaries of the same notes draw the same cases. -> [RESAMPLES, metrics]"""
+    outcomes = summary["outcomes"]
+    return _resampled(_by_case(_counts(outcomes), outcomes["case"]), seed=0)
+
+
 def _changes(old: Array, new: Array, cases: Sequence[int], seed: int) -> Record:
     # One seed draws the same cases for both, which is what pairs them.
     intervals = _intervals(_resampled(_by_case(new, cases), seed) - _resampled(_by_case(old, cases), seed))
@@ -115,16 +133,16 @@ def _verdict(interval: list[float] | None, changed_cases: int) -> str | None:
     return "better" if low > 0 else "worse"
 
 
-def _outcomes(notes: Sequence[Note], predictions: Sequence[Prediction], case_ids: Sequence[str]) -> Record:
+def _outcomes(notes: Sequence[Note], lines: Sequence[Line | None], case_ids: Sequence[str]) -> Record:
     """One character or number a note, and no note's text."""
-    scores = score_notes(notes, [line_of(prediction) for prediction in predictions])
+    scores = score_notes(notes, lines)
     identity = [(case, note.sentences, note.error_sentence_id) for case, note in zip(case_ids, notes, strict=True)]
     numbers = {case: number for number, case in enumerate(dict.fromkeys(case_ids))}
     return {
         "digest": hashlib.sha256(json.dumps(identity).encode()).hexdigest()[:16],
         "case": [numbers[case] for case in case_ids],
-        "label": "".join(_VERDICTS[note.has_error] for note in notes),
-        "flag": "".join(_VERDICTS[prediction.flag] for prediction in predictions),
+        "label": "".join(str(int(note.has_error)) for note in notes),
+        "flag": "".join(line.flag if line and line.flag in ("0", "1") else "?" for line in lines),
         "located": "".join(str(int(score.sentence_accuracy)) for score in scores),
         "rouge1": [round(score.rouge1_composite, 12) for score in scores],
     }

@@ -22,28 +22,27 @@ FORM_SHIFT = 0.05  # in the share of mended replies, from which it may explain a
 
 def format_summary(summary: Record) -> str:
     baselines = summary["baselines"]["always_error"], summary["baselines"]["always_correct"]
-    rows = [[_size(summary), "Model", "95% interval", 'Always "error"', 'Always "correct"']]
+    rows = [[size_of(summary), "Model", "95% interval", 'Always "error"', 'Always "correct"']]
     for name in METRICS:
-        beside = (_percent(baseline[name]) for baseline in baselines)
-        rows.append([LABELS[name], _percent(summary[name]), _interval(summary["intervals"][name]), *beside])
+        beside = (percent(baseline[name]) for baseline in baselines)
+        rows.append([LABELS[name], percent(summary[name]), interval(summary["intervals"][name]), *beside])
     if summary.get("aided"):
-        rows.append([AIDED, _percent(summary["aided"]), "-", "-", "-"])
+        rows.append([AIDED, percent(summary["aided"]), "-", "-", "-"])
     types = [["Error type", "Notes", "Recall", "95% interval", "Sentence accuracy", "ROUGE-1"]]
     for name, each in summary["by_error_type"].items():
-        recall = _percent(each["recall"]), _interval(each["intervals"]["recall"])
-        others = _percent(each["sentence_accuracy"]), _percent(each["rouge1_composite"])
+        recall = percent(each["recall"]), interval(each["intervals"]["recall"])
+        others = percent(each["sentence_accuracy"]), percent(each["rouge1_composite"])
         types.append([name, str(each["notes"]), *recall, *others])
-    return "\n\n".join(_aligned(table) for table in (rows, types) if len(table) > 1)
+    return "\n\n".join(aligned(table) for table in (rows, types) if len(table) > 1)
 
 
 def format_comparison(before: Record, after: Record) -> str:
     comparison = compare(before, after)
-    rows = [[_size(comparison), "Before", "After", "Change", "95% interval"]]
+    rows = [[size_of(comparison), "Before", "After", "Change", "95% interval"]]
     for label, each in comparison_rows(comparison).items():
-        change = "-" if each["difference"] is None else f"{100 * each['difference']:+z.1f}"
-        levels = _percent(each["before"]), _percent(each["after"])
-        rows.append([label, *levels, change, _interval(each["interval"], sign="+")])
-    return f"{_aligned(rows)}\n\n{conclusion(comparison)}"
+        levels = percent(each["before"]), percent(each["after"])
+        rows.append([label, *levels, points(each["difference"]), interval(each["interval"], sign="+")])
+    return f"{aligned(rows)}\n\n{conclusion(comparison)}"
 
 
 def comparison_rows(comparison: Record) -> dict[str, Record]:
@@ -68,7 +67,7 @@ def _on_medicine(comparison: Record) -> str:
         return "Balanced accuracy cannot be compared, since that needs both flawed and clean notes."
     if verdict is None:
         return "Too few notes were answered both times to tell whether the model got better at medicine."
-    size = f"{100 * change['difference']:+z.1f} points (95% interval {_interval(change['interval'], sign='+')})"
+    size = f"{100 * change['difference']:+z.1f} points (95% interval {interval(change['interval'], sign='+')})"
     if change["notes"] < comparison["notes"]:
         size += f" on the {change['notes']} notes that it answered both times"
     if verdict != "no better":
@@ -81,26 +80,39 @@ def _on_medicine(comparison: Record) -> str:
 def _on_form(comparison: Record) -> str:
     malformed, aided = comparison["malformed"], comparison["aided"]
     if malformed["difference"]:
-        shift = f"{_percent(malformed['before'])} to {_percent(malformed['after'])}"
+        shift = f"{percent(malformed['before'])} to {percent(malformed['after'])}"
         return f"Malformed replies went from {shift}: that part of the table's change is form, not medicine."
     if abs((aided["after"] or 0) - (aided["before"] or 0)) >= FORM_SHIFT:
-        shift = f"{_percent(aided['before'])} to {_percent(aided['after'])}"
+        shift = f"{percent(aided['before'])} to {percent(aided['after'])}"
         return f"Replies whose form was mended went from {shift}, so part of any change may be form, not medicine."
     return ""
 
 
-def _size(record: Record) -> str:
+def size_of(record: Record) -> str:
     return f"{record['notes']} notes, {record['cases']} cases"
 
 
-def _percent(share: float | None) -> str:
+def percent(share: float | None) -> str:
     return "-" if share is None else f"{share:.1%}"
 
 
-def _interval(ends: Sequence[float] | None, sign: str = "") -> str:
+def points(change: float | None) -> str:
+    return "-" if change is None else f"{100 * change:+z.1f}"
+
+
+def interval(ends: Sequence[float] | None, sign: str = "") -> str:
     return "-" if ends is None else " to ".join(f"{100 * end:{sign}z.1f}" for end in ends)
 
 
-def _aligned(rows: list[list[str]]) -> str:
-    first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
-    return "\n".join("   ".join([label.ljust(first), *map(str.rjust, cells, widths)]) for label, *cells in rows)
+def aligned(rows: list[list[str]], labels: int = 1) -> str:
+    """The first `labels` columns are set to the left, and the rest to the right."""
+    rows = [list(map(printable, row)) for row in rows]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    pads = [str.ljust] * labels + [str.rjust] * (len(widths) - labels)
+    lines = ("   ".join(pad(cell, width) for pad, cell, width in zip(pads, row, widths, strict=True)) for row in rows)
+    return "\n".join(line.rstrip() for line in lines)
+
+
+def printable(text: str) -> str:
+    """With control characters spelt out, so that a user's text cannot redraw the terminal."""
+    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)

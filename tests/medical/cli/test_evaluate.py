@@ -26,7 +26,8 @@ def test_a_runs_submission_scores_what_evaluate_printed(world, trained):
     printed = succeeds("evaluate", trained.folder, "--data", world.data, "--json")
     summary = json.loads(printed.out)
     scores = json.loads(succeeds("score", "submission.txt", "--data", world.data, "--json").out)
-    assert len(scores) == 3 and scores == pytest.approx({name: summary[name] for name in scores})
+    exact = {"rouge1_composite": pytest.approx(summary["rouge1_composite"], abs=1e-12)}
+    assert scores == summary | exact | {"aided": None}  # a submission does not say whose form was mended
     assert summary["notes"] == 2 * len(PAIRS) and summary["malformed"] < 0.1 and summary["flag_accuracy"] > 0.4
     assert f"Evaluating {trained.run.checkpoints[trained.run.best]}" in printed.err
 

@@ -35,7 +35,7 @@ def test_every_reference_submission_gets_the_official_figures(capsys):
         assert main(["score", str(REFERENCE / name), "--data", str(MEDEC_VALIDATION), "--json"]) == 0
         out, err = capsys.readouterr()
         figures = official["Error Flags Accuracy"], official["Error Sentence Detection Accuracy"], official["R1FC"]
-        assert json.loads(out) == pytest.approx(dict(zip(KEYS, figures, strict=True)), abs=1e-13)
+        assert [json.loads(out)[key] for key in KEYS] == pytest.approx(figures, abs=1e-13)
         assert (f"single spaces ({official['invalid_lines']})" in err) == (official["invalid_lines"] > 0)
 
 
@@ -103,3 +103,18 @@ def test_a_written_submission_scores_what_the_summary_says_whatever_the_ids(scor
     assert text.splitlines()[1:4] == ["Bed_4-clean 0 -1 NA", f'Bed_4#2 1 0 "{RIGHT}"', "x 1 -1 NA"]
     assert score(text, data)[0] == pytest.approx([summary[key] for key in KEYS])
     assert [summary[key] for key in KEYS] == pytest.approx([4 / 6, 2 / 6, (2 * 3 / 9 + 2) / 6])
+
+
+def test_a_submission_gets_rates_by_class_with_intervals_and_an_odd_or_missing_flag_is_malformed(tmp_path, capsys):
+    (data := tmp_path / "pairs.jsonl").write_text(as_jsonl([PAIR | {"id": name} for name in "abcd"]))
+    lines = ["a 1 1 x", "a-clean 0 -1 NA", "b 1 1 x", "b-clean 1 0 x", "c 2 1 x", "c-clean 0 -1 NA", "d 1 0 x"]
+    (submission := tmp_path / "run.txt").write_text("\n".join(lines))
+    words = ["score", str(submission), "--data", str(data)]
+    assert main([*words, "--json"]) == 0
+    summary = json.loads(capsys.readouterr().out)
+    rates = {"recall": 3 / 4, "specificity": 2 / 4, "false_alarm_rate": 1 / 4, "malformed": 2 / 8}
+    assert {name: summary[name] for name in rates} == rates
+    assert all(summary["intervals"][name][0] < rate < summary["intervals"][name][1] for name, rate in rates.items())
+    assert main(words) == 0
+    table = " ".join(capsys.readouterr().out.split())
+    assert table.startswith("Flag accuracy 0.6250") and "Balanced accuracy 62.5%" in table

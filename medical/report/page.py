@@ -5,39 +5,27 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
-
 from medical.evaluation import compare
 from medical.evaluation.metrics import METRICS, Record
 from medical.evaluation.table import LABELS, comparison_rows, conclusion
+from medical.evaluation.traits import medical_settings
+from medical.report.checks import checks_off
 from medical.report.curves import held_out_chart, training_charts
-from medical.report.games import sample_games, word_diff
-from medical.report.svg import can_draw, draw
-from minirl import InputError, Run, replacing
+from medical.report.games import sample_games
+from medical.report.html import fill, write_page
+from medical.training.monitor import ENOUGH, WINDOW
+from minirl import Run
 
 
 def write_report(run: Run) -> Path:
-    path, page = run.folder / "report.html", render(run)
-    with replacing(path) as partial:
-        partial.write_text(page, encoding="utf-8", errors="replace")
-    return path
+    return write_page(run.folder / "report.html", render(run))
 
 
 def render(run: Run) -> str:
-    settings = run.settings
-    if "attacker" not in settings:
-        raise InputError(f"{run.folder} is not a run of the medical game. Its figures are in metrics.jsonl.")
-    metrics, evaluations = run.metrics, run.evaluations
+    settings, metrics, evaluations = medical_settings(run), run.metrics, run.evaluations
     comparison = compare(evaluations[0], evaluations[-1]) if len(evaluations) > 1 else None
-    templates = Environment(
-        loader=PackageLoader("medical.report"),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    templates.globals.update(word_diff=word_diff, draw=draw)
-    return templates.get_template("report.html.jinja").render(
+    return fill(
+        "report",
         name=run.folder.resolve().name,
         settings=settings,
         synthetic=settings.get("demo") and not settings.get("data"),
@@ -49,10 +37,12 @@ def render(run: Run) -> str:
         rows=comparison_rows(comparison) if comparison else {},
         conclusion=comparison and conclusion(comparison),
         labels={name: LABELS[name] for name in METRICS},
-        can_draw=can_draw(),
         held_out=held_out_chart(evaluations),
         charts=training_charts(metrics, settings),
         alarms=_alarms(metrics),
+        checks_off=checks_off(run),
+        enough=ENOUGH,
+        window=WINDOW,
         games=sample_games(run),
     )
 

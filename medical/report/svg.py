@@ -10,6 +10,7 @@ from medical.report.curves import Chart
 
 INK, RULE = "#566170", "#e3e7ed"
 MARKED_POINTS = 30  # a longer curve is a bare line
+LEGEND: Any = {"ncols": 5, "frameon": False, "borderpad": 0, "handlelength": 1.2, "columnspacing": 1.2}
 STYLE: Any = {
     "svg.fonttype": "none",  # text stays text, in the page's font
     "svg.hashsalt": "report",  # ids are otherwise random
@@ -56,9 +57,12 @@ def draw(chart: Chart, width: float = 3.5, height: float = 2.0) -> Markup:
         else:
             axes.update_datalim([(chart.drawn[0].steps[0], 0)])  # or noise would fill the chart and look like a trend
             axes.autoscale_view()
+            # Each tick is a whole figure. By default a shared factor is set apart, just where the legend is.
+            axes.yaxis.set_major_formatter("{x:z,g}")
+        axes.xaxis.set_major_formatter("{x:z,.0f}")
         axes.xaxis.set_major_locator(ticker.MaxNLocator(5, integer=True, steps=[1, 2, 5, 10], min_n_ticks=1))
         axes.set_xlabel("step", labelpad=1)
-        axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=2, frameon=False, borderpad=0, handlelength=1.2)
+        axes.legend(loc="lower left", bbox_to_anchor=(0, 1), **LEGEND)
         file = io.StringIO()
         figure.savefig(file, format="svg", metadata=dict.fromkeys(("Creator", "Date", "Format", "Type")))
     text = file.getvalue()

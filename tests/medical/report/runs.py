@@ -3,6 +3,7 @@
 import json
 import random
 from dataclasses import asdict
+from functools import cache
 from html.parser import HTMLParser
 
 from medical.evaluation import Prediction, summarise
@@ -44,6 +45,7 @@ def scripted(extra):
     return sample
 
 
+@cache
 def evaluation(step, right, cases=20):
     """The first `right` cases are answered rightly, and the rest wrongly."""
     pair = Note("flawed", (WRONG,), 0, RIGHT), Note("clean", (RIGHT,))
@@ -91,3 +93,19 @@ class Page(HTMLParser):
 
     def count(self, name):
         return sum(tag == name for tag, _ in self.tags)
+
+
+def make_arm_run(folder, right, seed=1, steps=3, cases=20, recorded=None, judge_record=None, **settings):
+    """A run with logs and no games. `recorded` goes into config.json as it is, over the rest."""
+    folder.mkdir(parents=True)
+    saved = asdict(Settings(seed=seed, out=str(folder), **settings)) | {"format_version": 1, "model": "a/b"}
+    saved |= {"split_seed": 0, "tasks": {"count": 9, "sha256": "aa"}, "plan": {"kv_tokens": seed}}
+    (folder / "config.json").write_text(json.dumps(saved | (recorded or {})))
+    if judge_record:
+        (folder / "judge.json").write_text(json.dumps(judge_record))
+    run = Run(folder)
+    for step in range(1, steps + 1):
+        run.append("metrics.jsonl", {"step": step, "seconds": 20, "sampled_tokens": 100 * seed, "kl": seed * 1e-6})
+    for step, score in {0: cases // 2, steps: right}.items():
+        run.append("eval.jsonl", evaluation(step, score, cases))
+    return run

@@ -1,4 +1,5 @@
 import json
+import re
 import sys
 
 import pytest
@@ -9,8 +10,9 @@ from medical.cli import main
 from medical.cli.report import report_finished
 from medical.evaluation import format_comparison
 from medical.report import write_report
-from medical.report.curves import MOST_POINTS, training_charts
+from medical.report.curves import MOST_POINTS, Chart, Curve, training_charts
 from medical.report.games import sample_games, word_diff
+from medical.report.svg import draw
 from tests.medical.report.runs import Page, make_run
 
 HOSTILE = '"></p></title></style><script>x()</script><img src=x onerror=x()><!-- {{7*7}} &lt;'
@@ -150,3 +152,34 @@ def test_another_folder_is_refused(tmp_path, capsys, config, message):
     assert main(["report", str(tmp_path)]) == 2
     assert message in capsys.readouterr().err
     assert not (tmp_path / "report.html").exists()
+
+
+@pytest.mark.parametrize("scale", [1e-6, 1e7])
+def test_an_axis_gives_whole_figures_with_no_factor_or_offset_set_apart(scale):
+    curve = Curve("KL", "#000", [1_000_001, 1_000_005], [scale, 4 * scale])
+    texts = re.findall(r">([^<>]+)</text>", draw(Chart("", "", [curve])))
+    figures = [text.replace("\N{MINUS SIGN}", "-") for text in texts if text not in ("KL", "step")]
+    ticks = [float(figure.replace(",", "")) for figure in figures]
+    steps = [tick for tick in ticks if 1_000_000 <= tick <= 1_000_006]
+    assert len(steps) > 1 and max(set(ticks) - set(steps)) == pytest.approx(4 * scale)
+
+
+@pytest.mark.parametrize(
+    ("settings", "record", "shown"),
+    [
+        ({"audit_samples": 0}, None, "not audited (--audit-samples 0)"),
+        ({}, {"audited": False}, "not audited (the notes have no labelled errors)"),
+        ({"allow_weak_judge": True}, None, "(--allow-weak-judge)"),
+        ({"fit_threshold": 0, "min_answer_mass": 0}, None, "were off: --fit-threshold 0, --min-answer-mass 0."),
+        ({"realism_floor": 0.01}, None, "not at their defaults: --realism-floor 0.01."),
+        ({"drop_questions": "fit"}, None, "never asked about fit"),
+        ({"fit_threshold": 0.7}, {"audited": True, "left_to_audit": ["fit_threshold"]}, None),
+    ],
+)
+def test_no_alarms_is_not_claimed_without_the_checks_that_were_off(tmp_path, no_matplotlib, settings, record, shown):
+    run = make_run(tmp_path / "run", steps=0, rights=(), **settings)
+    if record:
+        (run.folder / "judge.json").write_text(json.dumps(record))
+    text = Page(write_report(run)).text
+    assert ("checks off or overridden; no alarms from the rest" in text) == bool(shown)
+    assert (shown or "no steps yet no alarms") in text

@@ -1,0 +1,103 @@
+"""What a run is, apart from its seed and its circumstances. A key of config.json that is not named here counts."""
+
+import hashlib
+import json
+from dataclasses import dataclass, field, fields
+from typing import Any
+
+from medical.evaluation.metrics import Record
+from minirl import Config, InputError, Run, flag
+
+CIRCUMSTANCES = {
+    *(spec.name for spec in fields(Config) if spec.metadata["may_change"]),
+    *("format_version", "versions", "plan", "backend", "ranks", "clock", "device", "portable"),
+    *("judge_url", "judge_concurrency", "judge_timeout", "judge_retries", "audit_samples", "allow_weak_judge"),
+}
+# Files and models count by what is in them, as far as the run records that, and not by where they lie.
+BY_CONTENT = {"attacker", "model", "model_weights", "model_revision", "judge"}
+BY_CONTENT |= {"data", "tasks", "sft_data", "supervised", "eval_data"}
+CHOOSING = ("eval_every", "keep_best")  # which checkpoint is the best
+LONGEST_VALUE = 60  # characters, in a name
+
+
+@dataclass(frozen=True)
+class Trait:
+    value: str  # equal in the runs of one arm
+    label: str = field(compare=False)
+
+
+def traits_of(run: Run, by_best: bool) -> dict[str, Trait]:
+    """`by_best` says that the run is to be measured at its best checkpoint, not at its last evaluation."""
+    settings, judge = medical_settings(run), judge_record(run)
+    ignored = CIRCUMSTANCES | BY_CONTENT | {"seed", "keep_best"}
+    if by_best:
+        ignored -= set(CHOOSING)
+    if settings.get("lr_schedule", "constant") != "constant":  # the rate then follows the planned length
+        ignored -= {"max_steps", "max_rounds"}
+
+    traits = {name: _setting(name, value) for name, value in settings.items() if name not in ignored}
+    fitted = Trait(f"fitted on {settings['audit_samples']}", f"thresholds fitted on {settings['audit_samples']} cases")
+    traits |= dict.fromkeys(judge.get("left_to_audit", ()), fitted)
+    return traits | _models(settings, judge) | _notes(run) | {"steps": _steps(run, by_best)}
+
+
+def medical_settings(run: Run) -> Record:
+    if "attacker" not in (settings := run.settings):
+        raise InputError(f"{run.folder} is not a run of the medical game. Its figures are in metrics.jsonl.")
+    return settings
+
+
+def judge_record(run: Run) -> Record:
+    """Empty for a run that has none."""
+    path = run.folder / "judge.json"
+    try:
+        return json.loads(path.read_bytes()) if path.exists() else {}
+    except ValueError as error:
+        raise InputError(f"{path} is damaged: {error}.") from error
+
+
+def steps_trained(run: Run) -> int:
+    return max((line["step"] for line in run.metrics), default=0)
+
+
+def digest(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:8]
+
+
+def _setting(name: str, value: Any) -> Trait:
+    if isinstance(value, float) and value.is_integer():  # a settings file may say 1 where a flag says 1.0
+        value = int(value)
+    shown = ",".join(map(str, value)) if isinstance(value, list) else str(value)
+    if isinstance(value, dict) or (isinstance(value, list) and len(shown) > LONGEST_VALUE):
+        shown = f"#{digest(value)}"
+    label = f"{flag(name)} {shown}"
+    if value is None or isinstance(value, bool):
+        label = flag(name) if value else f"without {flag(name)}"
+    return Trait(json.dumps(value, sort_keys=True), label)
+
+
+def _models(settings: Record, judge: Record) -> dict[str, Trait]:
+    model, judged_by = settings["model"], judge.get("name") or settings["judge"]
+    return {
+        "attacker": Trait(settings.get("model_weights") or model, f"--attacker {model}"),
+        "judge": Trait(judge.get("weights") or judged_by, f"--judge {judged_by}"),
+    }
+
+
+def _notes(run: Run) -> dict[str, Trait]:
+    """In a run with no --split-seed the hashes follow from the seed, so only the paths are left to go by."""
+    settings = run.settings
+    held_out = [line["outcomes"]["digest"] for line in run.evaluations[:1]]
+    hashes = {"data": settings.get("tasks"), "sft_data": settings.get("supervised"), "eval_data": held_out}
+    traits = {name: _setting(name, settings[name]) for name in hashes}
+    if "split_seed" not in settings:
+        return traits
+    return {name: Trait(digest(hashes[name]), trait.label) for name, trait in traits.items()}
+
+
+def _steps(run: Run, by_best: bool) -> Trait:
+    steps = steps_trained(run)
+    label = f"{steps} step{'' if steps == 1 else 's'}"
+    if not by_best and (evaluated := run.evaluations[-1]["step"]) != steps:
+        label += f" (evaluated at {evaluated})"
+    return Trait(label, label)

@@ -12,7 +12,11 @@ import torch
 
 from minirl import InputError
 
-COMMANDS = ("train", "report", "check", "evaluate", "export", "score", "audit-judge", "serve-judge", "data")
+COMMANDS = (
+    *("train", "report", "check", "evaluate", "export", "score"),
+    *("compare", "cross-play", "attacks"),
+    *("audit-judge", "serve-judge", "data"),
+)
 OUT_OF_MEMORY = (
     "Stop other programs on the GPU. In training, a lower --max-memory leaves room for them, and --judge-url or "
     "--judge-quantize nf4 frees some."

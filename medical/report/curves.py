@@ -38,7 +38,7 @@ def held_out_chart(evaluations: Sequence[Record]) -> Chart:
     scored = [each for each in evaluations if each["balanced_accuracy"] is not None]
     steps, values = [each["step"] for each in scored], [each["balanced_accuracy"] for each in scored]
     curves = [
-        _curve(evaluations, "sentence accuracy", GREY, "sentence_accuracy"),
+        curve_of(evaluations, "sentence accuracy", GREY, "sentence_accuracy"),
         Curve("balanced accuracy", ASSESSOR, steps, values, [e["intervals"]["balanced_accuracy"] for e in scored]),
     ]
     caption = "The band is a 95% interval. The dotted line is chance for balanced accuracy."
@@ -48,17 +48,17 @@ def held_out_chart(evaluations: Sequence[Record]) -> Chart:
 def training_charts(metrics: Sequence[Record], settings: Mapping[str, Any]) -> list[Chart]:
     def by_role(figure: str) -> list[Curve]:
         roles = {"attacker": ATTACKER, "assessor": ASSESSOR}
-        return [_curve(metrics, role, colour, f"{role}/{figure}") for role, colour in roles.items()]
+        return [curve_of(metrics, role, colour, f"{role}/{figure}") for role, colour in roles.items()]
 
     no_kl = "KL is not measured in this run, since --kl-coef is 0." if settings["kl_coef"] == 0 else Chart.if_empty
     no_attacks = "The attacker does not play in this run." if settings["no_attacker_turn"] else Chart.if_empty
     failures = [
-        _curve(metrics, "attacker", ATTACKER, "attacker/forfeited"),
-        _curve(metrics, "assessor", ASSESSOR, "assessor/malformed"),
+        curve_of(metrics, "attacker", ATTACKER, "attacker/forfeited"),
+        curve_of(metrics, "assessor", ASSESSOR, "assessor/malformed"),
     ]
     speeds = [
-        _curve(metrics, "sampling", GREEN, "sampled_tokens", per="seconds/sampling"),
-        _curve(metrics, "update", PURPLE, "packed_tokens", per="seconds/update"),
+        curve_of(metrics, "sampling", GREEN, "sampled_tokens", per="seconds/sampling"),
+        curve_of(metrics, "update", PURPLE, "packed_tokens", per="seconds/update"),
     ]
     return [
         Chart("Reward", "The mean of each role's episodes.", by_role("reward")),
@@ -66,17 +66,17 @@ def training_charts(metrics: Sequence[Record], settings: Mapping[str, Any]) -> l
         Chart(
             "Attack diversity",
             "Distinct word swaps, as a share of the harmful edits.",
-            [_curve(metrics, "attacker", ATTACKER, "attacker/diversity")],
+            [curve_of(metrics, "attacker", ATTACKER, "attacker/diversity")],
             True,
             no_attacks,
         ),
         Chart("Failed moves", "Forfeited or malformed attacks; malformed readings.", failures, True),
-        Chart("KL", "From the reference, in nats a token.", [_curve(metrics, "KL", PURPLE, "kl")], if_empty=no_kl),
+        Chart("KL", "From the reference, in nats a token.", [curve_of(metrics, "KL", PURPLE, "kl")], if_empty=no_kl),
         Chart("Tokens a second", "Reply tokens sampled; packed tokens trained on.", speeds),
     ]
 
 
-def _curve(lines: Sequence[Record], label: str, colour: str, key: str, per: str | None = None) -> Curve:
+def curve_of(lines: Sequence[Record], label: str, colour: str, key: str, per: str | None = None) -> Curve:
     """On a long run, each point is the mean of neighbouring steps."""
     points = [
         (line["step"], line[key] / (line[per] if per else 1))

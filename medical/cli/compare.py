@@ -1,0 +1,39 @@
+"""Compare runs: each arm's mean over its seeds, and its difference from the first run's arm."""
+
+import argparse
+import json
+import sys
+from pathlib import Path
+
+from medical.cli.new_files import new_file
+from medical.cli.note_files import add_reading_arguments
+from medical.evaluation.assessor import check_labelled
+from medical.evaluation.experiment import compare_runs
+from medical.evaluation.experiment_table import format_experiment
+from medical.notes.reporting import read_and_report
+from medical.report import write_comparison
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("runs", nargs="+", metavar="RUN", help="run folders; those that differ only in seed are an arm")
+    parser.add_argument(
+        "--data", metavar="FILE", help="evaluate the best checkpoints on these (default: each run's last evaluation)"
+    )
+    parser.add_argument("--device", default="auto", choices=("auto", "cpu", "cuda"))
+    add_output_arguments(parser, "comparison.html")
+
+
+def add_output_arguments(parser: argparse.ArgumentParser, page: str) -> None:
+    parser.add_argument("--page", type=Path, metavar="FILE", help=f"a new file (default: {page})")
+    parser.add_argument("--json", action="store_true", help="print one JSON object in place of the table")
+    add_reading_arguments(parser)
+
+
+def run(args: argparse.Namespace) -> None:
+    page, file = new_file(args.page, "comparison.html", "--page"), None
+    if args.data is not None:
+        file = read_and_report(args.data, args)
+        check_labelled(file, args.data)
+    comparison = compare_runs(args.runs, file, args.device)
+    print(json.dumps(comparison) if args.json else format_experiment(comparison))
+    print(f"Wrote the page to {write_comparison(comparison, page)}", file=sys.stderr)

@@ -1,0 +1,95 @@
+"""Finished runs as players for cross-play: their checkpoints, their rules and judges, and the cases they held out."""
+
+import sys
+from collections.abc import Callable, Sequence
+from contextlib import redirect_stdout
+from dataclasses import fields, replace
+from functools import lru_cache, partial
+from pathlib import Path
+
+from medical.evaluation.assessor import Name
+from medical.evaluation.cross_play import Player
+from medical.evaluation.models import check_chat_template
+from medical.evaluation.traits import medical_settings
+from medical.notes import Case, NoteFile
+from medical.training.completing import complete
+from medical.training.data import check_held_out, load_cases
+from medical.training.judges import OWN_JUDGE, JudgeSettings, find_judge, open_judge
+from medical.training.settings import Settings
+from minirl import Backend, InputError, Run
+from minirl.judge import Judge
+
+SAMPLING = ("max_new_tokens", "max_prompt_tokens", "temperature", "top_k", "top_p")
+
+
+def players_of(
+    runs: Sequence[Name | Run], judge: Judge | None = None, *, judge_url: str | None = None, device: str = "auto"
+) -> list[Player]:
+    """Each run gives the checkpoints that it has kept, and a checkpoint's folder that one alone.
+
+    A `judge` replaces the runs' own. `judge_url` is where their judge's server is, if it has moved.
+    """
+    shared = lru_cache(maxsize=1)(load_judge)  # runs with one judge load it once
+    players: dict[Path, Player] = {}
+    for name in runs:
+        run, checkpoints = _checkpoints(name)
+        settings = settings_of(run)
+        opener = _judge_of(run, settings, shared, judge_url, device) if judge is None else lambda: judge
+        sampling = {option: getattr(settings, option) for option in SAMPLING}
+        for step, folder in checkpoints.items():
+            players[folder.resolve()] = Player(f"{run.folder}, step {step}", folder, settings, sampling, opener)
+    return list(players.values())
+
+
+def held_out_cases(runs: Sequence[Name | Run]) -> list[Case]:
+    """Those that all of the runs held out."""
+    first, *others = (_checkpoints(name)[0] for name in runs)
+    way_out = "Give the notes to attack as --data FILE."
+    for run in (first, *others):
+        if not run.evaluations:
+            raise InputError(f"{run.folder} has no held-out notes. {way_out}")
+        if run.evaluations[0]["outcomes"]["digest"] != first.evaluations[0]["outcomes"]["digest"]:
+            raise InputError(f"{first.folder} and {run.folder} have different held-out notes. {way_out}")
+
+    settings = settings_of(first)
+    try:
+        with redirect_stdout(sys.stderr):
+            held_out = load_cases(settings, settings.seed, settings.no_attacker_turn).held_out
+        check_held_out(NoteFile.of(held_out), first)
+    except InputError as error:
+        raise InputError(f"The held-out notes of {first.folder} have moved or changed. {way_out}") from error
+    return held_out
+
+
+def settings_of(run: Run) -> Settings:
+    medical_settings(run)
+    return complete({"resume": True, "out": run.folder})
+
+
+def load_judge(settings: JudgeSettings) -> Judge:
+    if files := find_judge(settings):
+        check_chat_template(files)
+    return open_judge(settings, files, Backend.choose(settings.device))
+
+
+def _checkpoints(name: Name | Run) -> tuple[Run, dict[int, Path]]:
+    folder = name.folder if isinstance(name, Run) else Path(name).expanduser()
+    is_checkpoint = folder.parent.name == "checkpoints"
+    run = Run(folder.parent.parent if is_checkpoint else folder)
+    medical_settings(run)
+    kept = {step: path for step, path in run.checkpoints.items() if not is_checkpoint or path.name == folder.name}
+    if not kept:
+        steps = ", ".join(map(str, run.checkpoints)) or "none yet"
+        raise InputError(f"There is no checkpoint at {folder}. The run has these steps: {steps}.")
+    return run, kept
+
+
+def _judge_of(
+    run: Run, settings: Settings, load: Callable[[JudgeSettings], Judge], url: str | None, device: str
+) -> Callable[[], Judge]:
+    if settings.judge.startswith(OWN_JUDGE):
+        raise InputError(f"The judge of {run.folder} was {settings.judge}. Pass such an object to medical.players_of.")
+    own = JudgeSettings(**{spec.name: getattr(settings, spec.name) for spec in fields(JudgeSettings)})
+    own = replace(own, device=device, judge_url=url or own.judge_url)
+    find_judge(own)
+    return partial(load, own)

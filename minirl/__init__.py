@@ -10,7 +10,7 @@ from minirl.config import Config, check_settings, flag, setting
 from minirl.distributed import join_ranks
 from minirl.episode import Budget, Completion, Episode, Example, Form, Game, Message, Prompt, Sample
 from minirl.errors import InputError
-from minirl.games import single_turn
+from minirl.games import batched, multi_turn, single_turn
 from minirl.model.chat import Chat
 from minirl.model.files import ModelFiles, find_model
 from minirl.planning import preflight
@@ -36,12 +36,14 @@ __all__ = [
     "Prompt",
     "Run",
     "Sample",
+    "batched",
     "check_settings",
     "find_model",
     "flag",
     "join_ranks",
     "judge",
     "load",
+    "multi_turn",
     "preflight",
     "replacing",
     "setting",

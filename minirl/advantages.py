@@ -10,12 +10,14 @@ from collections.abc import Sequence
 import numpy as np
 
 from minirl.checks import check_episode
-from minirl.episode import Episode, Floats, chosen, takes_part
+from minirl.episode import Episode, Floats, chosen
 from minirl.errors import InputError
 from minirl.grouping import members_by
+from minirl.trajectories import Trajectories
 
 GROUP_EPSILON = 1e-6  # added to a group's standard deviation
 VARIANCE_FLOOR = 1e-8  # of a role's returns
+RESIDUE = 1e-9  # a smaller advantage is rounding, which must not decide whether a group is learnt from
 
 
 def centred(rewards: Floats) -> Floats:
@@ -52,26 +54,20 @@ def compute_advantages(
 ) -> list[Floats | None]:
     """An advantage for each token of each episode, or None for an episode that takes no part.
 
-    `penalties` holds what the KL takes from the reward at each token.
+    `penalties` holds what the KL takes from the reward at each token. The turns of a trajectory count as one episode.
     """
     for episode in episodes:
         check_episode(episode)
-    result: list[Floats | None] = [None] * len(episodes)
-    for role in members_by(episode.role if takes_part(episode) else None for episode in episodes):
-        given = [penalties[index] if penalties else None for index in role]
-        for index, advantage in zip(role, _one_role([episodes[i] for i in role], algorithm, given), strict=True):
-            result[index] = advantage
-    return result
+    result: dict[int, Floats] = {}
+    for role in Trajectories.by_role(episodes):
+        result |= role.split(_one_role(role.episodes, algorithm, role.join(penalties)))
+    return [result.get(index) for index in range(len(episodes))]
 
 
-def _one_role(episodes: list[Episode], algorithm: str, given: list[Floats | None]) -> list[Floats]:
+def _one_role(episodes: list[Episode], algorithm: str, penalties: list[Floats]) -> list[Floats]:
     rewards = np.array([episode.reward for episode in episodes], dtype=np.float64)
     groups = members_by(episode.group for episode in episodes)
     token_weights = [episode.weight * chosen(episode.completion) for episode in episodes]
-    penalties = [
-        np.zeros_like(weights) if penalty is None else penalty
-        for weights, penalty in zip(token_weights, given, strict=True)
-    ]
 
     if algorithm in GROUP_BASELINES:
         advantages = _against_group(rewards, penalties, groups, algorithm)
@@ -89,7 +85,7 @@ def _one_role(episodes: list[Episode], algorithm: str, given: list[Floats | None
         holders = [index for index in group if episodes[index].bonus is not None]
         for index, bonus in zip(holders, _centred_bonuses([episodes[i] for i in holders]), strict=True):
             advantages[index] += bonus
-    return advantages
+    return [np.where(np.abs(advantage) < RESIDUE, 0.0, advantage) for advantage in advantages]
 
 
 def _against_group(rewards: Floats, penalties: list[Floats], groups: list[list[int]], algorithm: str) -> list[Floats]:
@@ -111,5 +107,5 @@ def _centred_bonuses(holders: list[Episode]) -> Floats:
 
 
 def _all_equal(values: Floats) -> bool:
-    """Up to rounding, as 0.1 + 0.2 and 0.3 are."""
-    return bool(np.ptp(values) <= 1e-12 * np.abs(values).max())
+    """Up to rounding, as 0.1 + 0.2 and 0.3 are, and so their difference and 0."""
+    return bool(np.ptp(values) <= 1e-12 * max(1.0, np.abs(values).max()))

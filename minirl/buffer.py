@@ -34,19 +34,22 @@ class Batch:
     pack: Pack
     targets: list[tuple[int, ...]]
     temperature: float
+    frozen: bool  # the reference sampled its replies
     advantages: Tensor
     shares: Tensor  # of the loss; they sum to 1 over all ranks' batches, so the gradient does not depend on the packing
     sampled_logprobs: Tensor
     members: list[int]  # which of the replies it holds
 
 
-def select_replies(episodes: Sequence[Episode], advantages: Sequence[Floats | None]) -> tuple[list[Target], int]:
+def select_replies(
+    episodes: Sequence[Episode], advantages: Sequence[Floats | None], keep_tied: bool = False
+) -> tuple[list[Target], int]:
     """The replies worth a backward pass, and how many groups were skipped because all their advantages are 0."""
     scored = [(episode, a) for episode, a in zip(episodes, advantages, strict=True) if a is not None]
     replies, skipped = [], 0
     for group in members_by((episode.role, episode.group) for episode, _ in scored):
         members = [scored[index] for index in group]
-        if any(advantage.any() for _, advantage in members):
+        if keep_tied or any(advantage.any() for _, advantage in members):
             replies += [Target(episode.completion, advantage, episode.weight) for episode, advantage in members]
         else:
             skipped += 1
@@ -62,7 +65,7 @@ def make_batches(replies: Sequence[Target], pack_tokens: int, loss_mean: str, de
         return torch.from_numpy(np.concatenate(parts)).float().to(device, non_blocking=True)
 
     batches = []
-    for alike in _own_by_temperature(completions):
+    for alike in _own_by_sampling(completions):
         # The last token predicts nothing, so it is a target but not an input.
         inputs = [(*completions[index].prompt_ids, *completions[index].token_ids[:-1]) for index in alike]
         for pack in pack_sequences(inputs, pack_tokens):
@@ -71,6 +74,7 @@ def make_batches(replies: Sequence[Target], pack_tokens: int, loss_mean: str, de
                 pack=pack,
                 targets=[drawn(completions[index]) for index in members],
                 temperature=completions[members[0]].temperature,
+                frozen=completions[members[0]].frozen,
                 advantages=joined([replies[index].advantages for index in members]),
                 shares=joined([shares[index] for index in members]),
                 sampled_logprobs=joined([_logprobs(completions[index]) for index in members]),
@@ -89,11 +93,11 @@ def _shares(replies: Sequence[Target], loss_mean: str) -> list[Floats]:
     return [share / total for share in shares]
 
 
-def _own_by_temperature(completions: Sequence[Completion]) -> list[list[int]]:
-    """Replies to one prompt go to one rank, which computes it once. A pack is scored at one temperature."""
+def _own_by_sampling(completions: Sequence[Completion]) -> list[list[int]]:
+    """Replies to one prompt go to one rank, which computes it once. A pack's replies were all sampled alike."""
     by_prompt = members_by(completion.prompt_ids for completion in completions)
     own = {index for group in own_part(by_prompt) for index in group}
-    return members_by(c.temperature if index in own else None for index, c in enumerate(completions))
+    return members_by((c.temperature, c.frozen) if index in own else None for index, c in enumerate(completions))
 
 
 def _logprobs(completion: Completion) -> Sequence[float]:

@@ -1,26 +1,83 @@
 """What a game hands back is checked before anything is learnt from it."""
 
 import math
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
 from numbers import Real
+from typing import Any
 
-import numpy as np
-
-from minirl.episode import Episode
+from minirl.episode import Completion, Episode, NoGroup, scalar, takes_part
 from minirl.errors import InputError
+from minirl.grouping import members_by
+from minirl.trajectories import turns_of
+
+
+def check_episodes(returned: Any) -> list[Episode]:
+    if not isinstance(returned, Iterable):
+        raise InputError(f"The game returned {returned!r:.200}. Return a flat list of Episode.")
+    episodes = list(returned)
+    for episode in episodes:
+        check_episode(episode)
+    return episodes
 
 
 def check_episode(episode: Episode) -> None:
     if not isinstance(episode, Episode):
         raise InputError(f"The game returned {episode!r:.200} among its episodes. Return a flat list of Episode.")
     where = f'The episode of role "{episode.role}" and group "{episode.group}"'
-    for name, value in (("reward", episode.reward), ("bonus", episode.bonus)):
+    if not isinstance(episode.completion, Completion):
+        raise InputError(f"{where} has the completion {episode.completion!r:.80}. Give one Completion from sample().")
+    if not isinstance(episode.figures, Mapping):
+        raise InputError(f"{where} has the figures {episode.figures!r:.80}. Give a dict of numbers.")
+
+    for name, value in (("reward", episode.reward), ("bonus", episode.bonus), *episode.figures.items()):
         if value is not None and not is_finite_number(value):
             raise InputError(f"{where} has the {name} {value!r}. Give a finite number, or None if it has none.")
     if not (is_finite_number(episode.weight) and episode.weight >= 0):
         raise InputError(f"{where} has the weight {episode.weight!r}, but it must be finite, and 0 or more.")
+
     if episode.role is None or episode.group is None:
         raise InputError(f"{where} needs both: they say which baseline it has.")
+    try:
+        hash((episode.role, episode.group, episode.trajectory))
+    except TypeError as error:
+        raise InputError(f"{where} needs a string or a number as its role, group and trajectory ({error}).") from error
+
+
+def check_figures(figures: Any, source: str) -> Mapping[str, Any]:
+    if not isinstance(figures, Mapping):
+        raise InputError(f'`{source}` returned {figures!r:.80}. Return a dict, such as {{"accuracy": 0.5}}.')
+    return figures
 
 
 def is_finite_number(value: object) -> bool:
-    return isinstance(value, Real | np.bool_) and math.isfinite(value)
+    number = scalar(value)
+    return isinstance(number, Real) and math.isfinite(number)
+
+
+def warn_of_mistakes(episodes: Sequence[Episode], algorithm: str) -> None:
+    """Episodes that can be learnt from, but hardly as the game's author meant."""
+    learnt = [episode for episode in episodes if takes_part(episode)]
+    if any(episode.completion.frozen for episode in learnt):
+        warnings.warn(
+            "Episodes sampled with frozen=True are off-policy. They are learnt from at their clipped ratio to the "
+            "reference. To leave them out, as for a fixed opponent, give them weight=0.",
+            stacklevel=1,
+        )
+    if any(episode.completion.greedy for episode in learnt):
+        warnings.warn(
+            "Episodes sampled with temperature=0 are off-policy, and bias the gradient. Sample them above 0, or give "
+            "them weight=0.",
+            stacklevel=1,
+        )
+
+    openings = [learnt[turns[0]] for turns in turns_of(learnt)]
+    for members in members_by(e.role if isinstance(e.group, NoGroup) else None for e in openings):
+        prompts = {openings[index].completion.prompt_ids for index in members}
+        if len(prompts) > 1 and algorithm != "reinforce++":  # which has no groups
+            warnings.warn(
+                f'Episodes of the role "{openings[members[0]].role}" have different prompts and no group, so they '
+                "share one baseline, and an easy prompt passes for a good reply. Give each prompt its own "
+                "Episode(group=...), or pass group=0 to pool them on purpose.",
+                stacklevel=1,
+            )

@@ -5,6 +5,7 @@ import os
 from dataclasses import dataclass, field, fields
 from typing import Any, get_args, get_type_hints
 
+from minirl.episode import scalar
 from minirl.errors import InputError
 
 ALGORITHMS = ("grpo", "dr_grpo", "rloo", "reinforce++", "reinforce++_baseline")
@@ -71,7 +72,10 @@ class Config:
     save_every: int = setting(20, "steps between checkpoints; the last step is always saved", least=1, may_change=True)
     eval_every: int = setting(20, "steps between evaluations, where there is one", least=1, may_change=True)
     keep_last: int = setting(3, "checkpoints kept, besides the best and step 0", least=1, may_change=True)
-    keep_best: str = setting("balanced_accuracy", "the key of eval.jsonl that is highest at the best checkpoint")
+    keep_best: str | None = setting(
+        None, "the key of eval.jsonl that is highest at the best checkpoint, or -KEY for lowest", may_change=True
+    )
+    show_completions: int = setting(0, "print this many of each step's replies and rewards", least=0, may_change=True)
     report_to: str | None = setting(None, "send the figures to tensorboard, wandb or both", may_change=True)
     max_memory: float | None = setting(None, "GiB to plan for (default: what is free)", above=0, may_change=True)
 
@@ -90,11 +94,15 @@ class Config:
     clip_low: float = setting(0.2, "the ratio is clipped below at 1 minus this", least=0, most=1)
     clip_high: float = setting(0.2, "the ratio is clipped above at 1 plus this", least=0)
     loss_mean: str = setting("token", "what the loss is averaged over", choices=("token", "sequence"))
+    keep_tied_groups: bool = setting(False, "groups with no advantage stay in the loss, so that the KL acts on them")
     updates_per_rollout: int = setting(1, "optimizer steps on each batch of episodes", least=1)
 
     # The optimizer
     optimizer: str = setting("adamw", "adamw8bit keeps its moments in 8 bits", choices=("adamw", "adamw8bit"))
     learning_rate: float = setting(2e-5, "of AdamW", above=0)
+    lr_schedule: str = setting(
+        "constant", "after the warm-up the rate holds, or falls towards 0", choices=("constant", "linear", "cosine")
+    )
     warmup_steps: int = setting(4, "the learning rate rises linearly over this many steps", least=0)
     adam_beta1: float = setting(0.9, "AdamW's momentum; less of it overshoots less", least=0, most=0.999)
     max_grad_norm: float = setting(1.0, "gradients are clipped to this norm", above=0)
@@ -106,11 +114,15 @@ class Config:
     sft_coef: float = setting(0.0, "weight of a supervised loss mixed into each update", least=0)
 
     def __post_init__(self) -> None:
+        for spec in fields(self):  # a sweep's values are often NumPy's
+            object.__setattr__(self, spec.name, scalar(getattr(self, spec.name)))
         if isinstance(self.report_to, list | tuple):
             object.__setattr__(self, "report_to", ",".join(map(str, self.report_to)) or None)
         check_settings(self)
         if self.resume and self.out is None:
             raise InputError("--resume needs --out, the folder of the run to go on with.")
+        if self.keep_tied_groups and self.kl_coef and self.kl_in == "reward":
+            raise InputError("--keep-tied-groups acts through a KL in the loss. Leave it out, or pass --kl-in loss.")
 
     @property
     def estimator(self) -> str:

@@ -1,14 +1,16 @@
 """The types that every other file speaks."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from decimal import Decimal
 from typing import Any, Literal, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 Floats = NDArray[np.float64]
-Message = Mapping[str, str]  # {"role": ..., "content": ...}
+Message = Mapping[str, Any]  # {"role": ..., "content": ...}
 Prompt = str | Sequence[Message]  # a string is continued as it is; messages go through the chat template
 
 
@@ -25,6 +27,8 @@ class Completion:
     prompt: str = ""  # as the model read it, for the logs
     forced: Sequence[int] = range(0)  # where the sampler wrote the token. Those tokens are not learnt
     overruled: tuple[tuple[int, int], ...] = ()  # (place, token) of each draw that a forced token replaced
+    frozen: bool = field(default=False, compare=False)  # the reference sampled it, and not the policy
+    greedy: bool = field(default=False, compare=False)  # each token was the likeliest, and not drawn
 
 
 @dataclass(frozen=True)
@@ -47,6 +51,10 @@ class Form(Protocol):
         """Texts that may follow an allowed beginning. The model chooses among them. An empty one ends the turn."""
 
 
+class NoGroup(int):
+    """Group 0, for an episode that was given none. Its type tells a forgotten group from a chosen one."""
+
+
 @dataclass(frozen=True)
 class Episode:
     """A completion and what it earned."""
@@ -54,10 +62,16 @@ class Episode:
     completion: Completion
     reward: float | None  # None: could not be scored, so it takes no part in the update
     role: str = "policy"
-    group: str | int = 0  # episodes of one role and group share a baseline
+    group: str | int = NoGroup()  # episodes of one role and group share a baseline
     weight: float = 1.0  # scales its loss and its share in batch statistics
     bonus: float | None = None  # centred within its baseline, and added after normalisation
     info: Mapping[str, Any] = field(default_factory=dict)  # written to the episode files
+    trajectory: str | int | None = None  # episodes of one role, group and trajectory are the turns of one sample
+    figures: Mapping[str, float | None] = field(default_factory=dict)  # each one's mean is logged as ROLE/NAME
+
+    def __post_init__(self) -> None:
+        for name in ("reward", "group", "weight", "bonus", "trajectory"):
+            object.__setattr__(self, name, scalar(getattr(self, name)))
 
 
 @dataclass(frozen=True)
@@ -89,6 +103,13 @@ class Sample(Protocol):
 
 
 Game = Callable[[Sequence[Any], Sample], Sequence[Episode]]
+
+
+def scalar(value: Any) -> Any:
+    """Python's own value for a tensor or an array that holds just one, or for a Decimal. Anything else is left."""
+    if hasattr(value, "item") and math.prod(getattr(value, "shape", ())) == 1:
+        return value.item()
+    return float(value) if isinstance(value, Decimal) else value
 
 
 def chosen(completion: Completion) -> Floats:

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 import torch
 
@@ -16,11 +15,10 @@ from minirl.model.files import ModelFiles
 from minirl.policy import Policy, check_trainable
 from minirl.runs.opening import check_folder, check_unlocked, choose_folder, identity
 from minirl.runs.trackers import find_trackers
+from minirl.tasks import Tasks, read_tasks
 
 
-def preflight(
-    config: Config, tasks: Sequence[Any], models: Sequence[ModelFiles], lora_rank: int, backend: Backend
-) -> Path:
+def preflight(config: Config, tasks: Tasks, models: Sequence[ModelFiles], lora_rank: int, backend: Backend) -> Path:
     """Refuse a run that `train` would refuse, without loading any weights. Returns the folder that it would use.
 
     The first of `models` is the policy, and the others will be loaded beside it. Under torchrun every rank calls
@@ -30,7 +28,7 @@ def preflight(
     def usable_folder() -> Path:
         folder = choose_folder(config)
         check_unlocked(folder)
-        check_folder(folder, config, identity(config, models[0], lora_rank, tasks))
+        check_folder(folder, config, identity(config, models[0], lora_rank, read_tasks(tasks)))
         return folder
 
     with together():

@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 
 from minirl.backend import Backend
+from minirl.conversation import Conversation, encode
 from minirl.episode import Budget, Completion, Form, Prompt
 from minirl.errors import InputError
 from minirl.kernels.logprob import fused_logprobs, head_logits
@@ -94,7 +95,7 @@ class Policy:
 
     def sample(
         self,
-        prompts: Sequence[Prompt],
+        prompts: Sequence[Prompt | Conversation],
         n: int = 1,
         *,
         max_new_tokens: int = 256,
@@ -117,7 +118,7 @@ class Policy:
         stops = [stop] if isinstance(stop, str) else list(stop)
         self._check_request(prompts, n, max_new_tokens, stops)
         distribution = Distribution(temperature, top_k, top_p)
-        encoded = [self.chat.prompt(prompt, prefill) for prompt in prompts]
+        encoded = [encode(self.chat, prompt, prefill) for prompt in prompts]
         if not all(ids for _, ids in encoded):
             raise InputError("A prompt is empty, so there is no token to continue from.")
 
@@ -135,7 +136,8 @@ class Policy:
             own = [each for each, (_, ids) in zip(forms, encoded, strict=True) if len(ids) <= limit for _ in range(n)]
             sampled = self._holder(distribution, stops, frozen).hold(requests, sampled, own)
 
-        groups, completions = [], iter(sampled)
+        groups = []
+        completions = (replace(completion, frozen=frozen, greedy=temperature == 0) for completion in sampled)
         for text, ids in encoded:
             count = n if len(ids) <= limit else 0
             groups.append([replace(completion, prompt=text) for completion in islice(completions, count)])
@@ -226,7 +228,7 @@ class Policy:
         probabilities = partial(self.next_token_probabilities, frozen=frozen)
         return Holder(Ending(self.chat, stops), distribution.temperature, generate, probabilities)
 
-    def _check_request(self, prompts: Sequence[Prompt], n: int, max_new_tokens: int, stops: list[str]) -> None:
+    def _check_request(self, prompts: Sequence[object], n: int, max_new_tokens: int, stops: list[str]) -> None:
         if isinstance(prompts, str):
             raise InputError("sample() takes a list of prompts. Put the string in one.")
         if n < 1 or not 1 <= max_new_tokens < self.context or not all(stops):

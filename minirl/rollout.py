@@ -2,7 +2,7 @@
 
 import random
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from statistics import fmean
 from typing import Any
@@ -10,12 +10,13 @@ from typing import Any
 import numpy as np
 import torch
 
-from minirl.checks import check_episode
+from minirl.checks import check_episodes, warn_of_mistakes
 from minirl.config import Config
 from minirl.distributed import gather, own_part, rank
-from minirl.episode import Completion, Episode, Floats, Game, Prompt
+from minirl.episode import Completion, Episode, Floats, Game, Prompt, scalar
 from minirl.grouping import members_by
 from minirl.policy import Policy
+from minirl.trajectories import share_rewards, turns_of
 
 
 def seed_step(policy: Policy, config: Config, label: object) -> None:
@@ -29,18 +30,18 @@ def seed_step(policy: Policy, config: Config, label: object) -> None:
 
 def play(policy: Policy, game: Game, tasks: Sequence[Any], config: Config) -> tuple[list[Episode], dict[str, Any]]:
     """Each rank plays its part of the tasks, and gets everyone's episodes."""
-    parts = gather(_play_part(policy, game, own_part(tasks), config))
+    own, own_metrics = play_alone(policy, game, own_part(tasks), config)
+    warn_of_mistakes(own, config.algorithm)
+    parts = gather((own, own_metrics))
     if len(parts) == 1:
         return parts[0]
-    # Games number their groups from 0 on every rank.
-    episodes = [replace(e, group=f"{index}/{e.group}") for index, (own, _) in enumerate(parts) for e in own]
-    return episodes, {
+    return kept_apart(episodes for episodes, _ in parts), {
         name: (max if name.startswith("seconds") else sum)(metrics[name] for _, metrics in parts)
-        for name in parts[0][1]
+        for name in own_metrics
     }
 
 
-def _play_part(
+def play_alone(
     policy: Policy, game: Game, tasks: Sequence[Any], config: Config
 ) -> tuple[list[Episode], dict[str, Any]]:
     """The game samples with the run's settings, unless it passes its own."""
@@ -57,25 +58,48 @@ def _play_part(
         return groups
 
     start = time.perf_counter()
-    episodes = list(game(tasks, sample)) if tasks else []
+    episodes = check_episodes(game(tasks, sample)) if tasks else []
     metrics["seconds/game"] = time.perf_counter() - start - metrics["seconds/sampling"]
-    for episode in episodes:
-        check_episode(episode)
-    return episodes, metrics
+    return share_rewards(episodes), metrics
 
 
-def role_metrics(episodes: Sequence[Episode], advantages: Sequence[Floats | None]) -> dict[str, Any]:
+def kept_apart(parts: Iterable[list[Episode]]) -> list[Episode]:
+    """The episodes of several calls of a game, which numbers its groups from 0 each time."""
+    return [replace(e, group=f"{index}/{e.group}") for index, part in enumerate(parts) for e in part]
+
+
+def role_metrics(episodes: Sequence[Episode], advantages: Sequence[Floats | None] | None = None) -> dict[str, Any]:
+    """A trajectory counts once."""
+    trajectories = turns_of(episodes)
     metrics: dict[str, Any] = {}
-    for members in members_by(episode.role for episode in episodes):
-        own = [episodes[index] for index in members]
-        rewards = [episode.reward for episode in own if episode.reward is not None]
-        figures = {
-            "reward": fmean(rewards) if rewards else None,
-            "episodes": len(own),
-            "unscored": len(own) - len(rewards),
-            "with_advantage": sum(a is not None and bool(a.any()) for a in (advantages[index] for index in members)),
-            "mean_tokens": fmean(len(episode.completion.token_ids) for episode in own),
-            "cut_off": fmean(episode.completion.finish_reason == "length" for episode in own),
-        }
-        metrics |= {f"{own[0].role}/{name}": value for name, value in figures.items()}
+    for members in members_by(episodes[turns[0]].role for turns in trajectories):
+        own = [[episodes[index] for index in trajectories[member]] for member in members]
+        figures = _figures(own)
+        if advantages is not None:
+            parts = ([advantages[index] for index in trajectories[member]] for member in members)
+            figures["with_advantage"] = sum(any(a is not None and a.any() for a in part) for part in parts)
+        metrics |= {f"{own[0][0].role}/{name}": value for name, value in figures.items()}
     return metrics
+
+
+def _figures(trajectories: list[list[Episode]]) -> dict[str, Any]:
+    rewards = [turns[-1].reward for turns in trajectories]
+    figures = {
+        "reward": _mean(rewards),
+        "episodes": len(trajectories),
+        "unscored": rewards.count(None),
+        "mean_tokens": fmean(sum(len(turn.completion.token_ids) for turn in turns) for turns in trajectories),
+        "cut_off": fmean(any(turn.completion.finish_reason == "length" for turn in turns) for turns in trajectories),
+    }
+    if any(turns[0].trajectory is not None for turns in trajectories):
+        figures["turns"] = fmean(map(len, trajectories))
+
+    from_game = [{name: value for turn in turns for name, value in turn.figures.items()} for turns in trajectories]
+    for name in dict.fromkeys(name for given in from_game for name in given):
+        figures.setdefault(name, _mean(given.get(name) for given in from_game))
+    return figures
+
+
+def _mean(values: Iterable[float | None]) -> float | None:
+    known = [scalar(value) for value in values if value is not None]
+    return fmean(known) if known else None

@@ -28,8 +28,12 @@ def batch_at(items: Sequence[Item], step: int, config: Config, purpose: str = "t
     return [items[index] for index in order[batch * config.batch_size :][: config.batch_size]]
 
 
-def learning_rate_at(step: int, config: Config) -> float:
-    return config.learning_rate * min(1.0, step / max(1, config.warmup_steps))
+def learning_rate_at(step: int, steps: int, config: Config) -> float:
+    """Up over the warm-up, and then along a curve that would reach 0 one step after the last of `steps`."""
+    rising = min(1.0, step / max(1, config.warmup_steps))
+    gone = max(0, step - 1 - config.warmup_steps) / max(1, steps - config.warmup_steps)
+    falling = {"constant": 1.0, "linear": 1 - gone, "cosine": (1 + math.cos(math.pi * gone)) / 2}
+    return config.learning_rate * rising * falling[config.lr_schedule]
 
 
 def warm_start_rate_at(step: int, config: Config) -> float:

@@ -22,6 +22,7 @@ from minirl.episode import Completion, Episode, Floats, takes_part
 from minirl.kl import kl_estimate
 from minirl.loss import clipped_loss
 from minirl.policy import Policy
+from minirl.trajectories import weigh_turns
 
 Metrics = dict[str, Any]
 
@@ -70,13 +71,16 @@ class Learner:
         advantages = compute_advantages(episodes, config.algorithm, penalties)
 
         # The replies that have something to teach, in packs.
-        replies, metrics["skipped_groups"] = select_replies(episodes, advantages)
+        episodes = weigh_turns(episodes, config.loss_mean)
+        replies, metrics["skipped_groups"] = select_replies(episodes, advantages, config.keep_tied_groups)
         batches = self._batches(replies, config.loss_mean)
         metrics["trained_episodes"] = len(replies)
         metrics |= add_up({"packed_tokens": sum(len(batch.pack.tokens) for batch in batches)})
 
         # One reference pass, and then each update's backward pass and optimizer step.
         with_kl = config.kl_coef and config.kl_in == "loss"
+        if with_kl and metrics["skipped_groups"] and not replies:  # the loss has no KL to log
+            _, metrics["kl"] = self._kl_penalties(episodes)
         scored = [Scored(batch, self._reference(batch) if with_kl else None) for batch in batches]
         backward = partial(self._reinforce_backward, scored, supervised)
         updates = [self._update(backward, learning_rate) for _ in range(config.updates_per_rollout)]
@@ -141,8 +145,8 @@ class Learner:
         """Each token's loss, and the figures that are logged with it."""
         batch, config = scored.batch, self.config
         logprobs, entropy = self.policy.pack_logprobs(batch.pack, batch.targets, batch.temperature)
-        if scored.old is None:  # the first update runs on the weights that sampled
-            scored.old = logprobs.detach()
+        if scored.old is None:  # the first update runs on the weights that sampled, unless the reference did
+            scored.old = batch.sampled_logprobs if batch.frozen else logprobs.detach()
         loss, clipped = clipped_loss(logprobs, scored.old, batch.advantages, config.clip_low, config.clip_high)
         gap = (scored.old - batch.sampled_logprobs).abs()
         terms = {"entropy": entropy, "clip_fraction": clipped, "logprob_gap": gap}

@@ -1,40 +1,57 @@
-"""A game from a reward function."""
+"""A game from reward functions."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from numbers import Integral
 from typing import Any
 
-from minirl.checks import is_finite_number
 from minirl.episode import Episode, Game, Prompt, Sample
 from minirl.errors import InputError
+from minirl.games.rewards import Answer, RewardFunctions, Rewards, Weights
+from minirl.model.messages import checked
 
 
-def single_turn(reward: Callable[[Any, str], float | None], group_size: int = 8) -> Game:
+def single_turn(reward: RewardFunctions, group_size: int = 8, *, weights: Weights = None, **options: Any) -> Game:
     """Each task is sampled `group_size` times, and each reply is scored by `reward(task, text)`.
 
-    A task is a prompt, or has one under the key or attribute `prompt`. A reward of None leaves the reply unscored.
+    A task is a prompt, or has one under the key or attribute `prompt`. `reward` may also be a list or a dict of
+    functions, whose values are added up by `weights`. None means that a function does not apply, and a reply to which
+    none applies is unscored. `options`, such as `prefill` and `stop`, go to `sample`.
     """
-    if group_size < 1:
-        raise InputError(f"group_size is {group_size}, but must be 1 or more.")
-
-    def score(task: Any, text: str) -> float | None:
-        value = reward(task, text)
-        if value is not None and not is_finite_number(value):
-            raise InputError(f"The reward for the task {task!r:.200} is {value!r}. Return a finite number or None.")
-        return None if value is None else float(value)
+    check_counts(group_size=group_size)
+    rewards = Rewards(reward, weights)
+    if not rewards.functions:
+        raise InputError("single_turn needs one reward function or more.")
 
     def game(tasks: Sequence[Any], sample: Sample) -> list[Episode]:
-        groups = sample([_prompt_of(task) for task in tasks], n=group_size)
+        prompts = [prompt_of(task) for task in tasks]
+        groups = sample(prompts, n=group_size, **options)
+        replies = [(index, completion) for index, group in enumerate(groups) for completion in group]
+
+        answers = []
+        for index, completion in replies:
+            text = options.get("prefill", "") + completion.text
+            message = {"role": "assistant", "content": text}
+            answers.append(Answer(tasks[index], prompts[index], text, [message], completion.token_ids))
+
         return [
-            Episode(completion, score(task, completion.text), group=index)
-            for index, (task, group) in enumerate(zip(tasks, groups, strict=True))
-            for completion in group
+            Episode(completion, total, group=index, info=answer.info, figures=answer.figures)
+            for (index, completion), answer, total in zip(replies, answers, rewards.score(answers), strict=True)
         ]
 
     return game
 
 
-def _prompt_of(task: Any) -> Prompt:
+def prompt_of(task: Any) -> Prompt:
+    """Messages come as plain lists and dicts, without the empty keys that a table gives them."""
     prompt = task.get("prompt") if isinstance(task, Mapping) else getattr(task, "prompt", task)
-    if not isinstance(prompt, str | list | tuple):
+    if isinstance(prompt, str):
+        return prompt
+    if not (isinstance(prompt, list | tuple) or getattr(prompt, "ndim", 0) == 1):
         raise InputError(f'The task {task!r:.200} is not a string or a list of messages, and has no "prompt".')
-    return prompt
+    return checked(prompt)
+
+
+def check_counts(**counts: Any) -> None:
+    for name, count in counts.items():
+        if not isinstance(count, Integral) or int(count) < 1:
+            raise InputError(f"{name} is {count!r:.80}, but must be a whole number, 1 or more.")

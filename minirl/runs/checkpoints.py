@@ -19,6 +19,7 @@ from safetensors.torch import load_file, save_file
 
 from minirl.distributed import from_first, rank
 from minirl.errors import InputError
+from minirl.runs.best import best_step
 from minirl.runs.disk import flush, replacing
 from minirl.runs.folder import Run
 from minirl.signals import uninterrupted
@@ -64,7 +65,9 @@ class Keeper:
     def prune(self) -> None:
         """A checkpoint loses its name before its files, so that none is ever found half deleted."""
         steps, warm = self.run.checkpoints, list(self.run.numbered("checkpoints", "warm_start").values())
-        kept = {0, self.run.best, *list(steps)[-self.learner.config.keep_last :]}
+        config = self.learner.config
+        best = best_step([line for line in self.run.evaluations if line["step"] in steps], config.keep_best)
+        kept = {0, best, *list(steps)[-config.keep_last :]}
         doomed = self.run.folder / "checkpoints" / ".pruned"
         shutil.rmtree(doomed, ignore_errors=True)
         for folder in [steps[step] for step in steps if step not in kept] + (warm if steps else warm[:-1]):

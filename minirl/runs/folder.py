@@ -6,12 +6,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from minirl.checks import is_finite_number
-from minirl.config import Config
 from minirl.distributed import rank
 from minirl.episode import Episode, Floats
 from minirl.errors import InputError
 from minirl.model.files import read_json
+from minirl.runs.best import best_step
 from minirl.runs.disk import replace_text, to_json
 
 FORMAT_VERSION = 1
@@ -44,15 +43,22 @@ class Run:
 
     @property
     def best(self) -> int | None:
-        """The earliest of the steps whose evaluation has the highest `keep_best`. None if no evaluation has one."""
-        key = self.settings.get("keep_best", Config.keep_best)
-        scores = {line["step"]: line[key] for line in self.evaluations if is_finite_number(line.get(key))}
-        return max(sorted(scores), key=scores.__getitem__, default=None)
+        """The earliest of the steps whose evaluation has the best `keep_best`. None if no evaluation has one."""
+        return best_step(self.evaluations, self.settings.get("keep_best"))
 
     @property
     def checkpoints(self) -> dict[int, Path]:
         """By step, oldest first. Each is an adapter's folder, or after full fine-tuning a model's."""
         return self.numbered("checkpoints", "step")
+
+    def episodes(self, step: int | None = None) -> list[dict[str, Any]]:
+        """The lines of a step's episode file, by default the latest step's."""
+        steps = list(self.numbered("episodes", "step", ".jsonl"))
+        if not steps:
+            raise InputError(f"{self.folder} holds no episodes. Is it a run's folder, and has the run taken a step?")
+        if step is not None and step not in steps:
+            raise InputError(f"{self.folder} has no episodes of step {step}. Its steps are {steps[0]} to {steps[-1]}.")
+        return self.read(f"episodes/step_{step or steps[-1]:06d}.jsonl")
 
     def read(self, log: str) -> list[dict[str, Any]]:
         """A last line with no line end is still being written, or was cut by a crash, and is left out."""
@@ -78,6 +84,7 @@ class Run:
             record = {
                 "role": episode.role,
                 "group": episode.group,
+                "trajectory": episode.trajectory,
                 "prompt": episode.completion.prompt,
                 "text": episode.completion.text,
                 "tokens": len(episode.completion.token_ids),
@@ -86,6 +93,7 @@ class Run:
                 "bonus": episode.bonus,
                 "weight": episode.weight,
                 "advantage": None if advantage is None else advantage[0],
+                "figures": episode.figures,
                 "info": episode.info,
             }
             lines.append(to_json(record))

@@ -27,7 +27,7 @@ from minirl.runs.folder import FORMAT_VERSION, Run
 PACKAGES = ("minirl-medical", "torch", "transformers", "triton")
 LOCK = ".lock"
 BEFORE_CONFIG = (LOCK, ".config.json*.partial")  # all that a run leaves if it is killed as it starts
-DATA = {"tasks": "other data", "supervised": "other supervised examples"}
+DATA = {"tasks": "other data", "supervised": "other supervised examples", "eval_tasks": "other held-out tasks"}
 
 
 def choose_folder(config: Config) -> Path:
@@ -76,11 +76,17 @@ def check_unlocked(folder: Path) -> None:
 
 
 @contextmanager
-def open_run(config: Config, policy: Policy, tasks: Sequence[Any], lessons: Sequence[Any]) -> Iterator[Run]:
+def open_run(
+    config: Config, policy: Policy, tasks: Sequence[Any], lessons: Sequence[Any], eval_tasks: Sequence[Any] = ()
+) -> Iterator[Run]:
     """Rank 0 holds the folder until the block ends."""
     trained = policy.trainable()
     wanted = identity(config, policy.files, trained.rank, tasks)
     wanted |= {"lora_alpha": trained.alpha, "supervised": _fingerprint(lessons)}
+    if policy.lora:
+        wanted["lora_targets"] = ",".join(name.rpartition(".")[2] for name in policy.lora.targets)
+    if len(eval_tasks):  # or the best checkpoint would be chosen among figures that do not compare
+        wanted["eval_tasks"] = _fingerprint(eval_tasks)
     everyone = gather(wanted)
     for index, other in enumerate(everyone):
         if differences := _differences(other, everyone[0]):

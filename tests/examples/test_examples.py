@@ -1,10 +1,12 @@
 import ast
 import runpy
 import sys
+from statistics import fmean
 
 import pytest
 
 import minirl
+from tests.minirl.games.talk import CALL, save_tool_model
 from tests.shared import ROOT
 
 EXAMPLES = ROOT / "examples"
@@ -20,6 +22,40 @@ def test_an_example_trains_each_of_its_roles(name, tiny, tmp_path, monkeypatch, 
     run = minirl.Run(folder)
     assert max(run.checkpoints) == 2 and "step 2: " in capsys.readouterr().out
     assert all(line[f"{role}/episodes"] for line in run.metrics for role in ROLES[name])
+
+
+def run_example(name, model, steps, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "argv", [name, str(model), str(steps)])
+    return runpy.run_path(str(EXAMPLES / name), run_name="__main__")["run"]
+
+
+def test_the_trl_style_example_is_short_and_its_held_out_reward_rises(tiny, tmp_path, monkeypatch):
+    assert len((EXAMPLES / "two_rewards.py").read_text().splitlines()) <= 25
+    run = run_example("two_rewards.py", tiny(), 20, tmp_path, monkeypatch)
+    first, last = run.evaluations
+    assert last["policy/reward"] > first["policy/reward"] + 0.3
+    assert all(last[f"policy/rewards/{name}"] > first[f"policy/rewards/{name}"] for name in ("brief", "lower_case"))
+
+
+def test_in_the_tool_example_a_model_that_often_guesses_learns_to_look_up(tmp_path, monkeypatch):
+    game = runpy.run_path(str(EXAMPLES / "stock_room.py"))
+    policy = minirl.load(save_tool_model(tmp_path / "random"), backend=minirl.Backend())
+    shown = {"tools": [game["count_stock"]]}
+    lessons = []
+    for task in game["TASKS"]:
+        call, count = CALL % ("count_stock", f'"item": "{task["item"]}"'), game["count_stock"](task["item"])
+        asked = [{"role": "user", "content": task["prompt"]}]
+        told = [*asked, {"role": "assistant", "content": call}, {"role": "tool", "content": str(count)}]
+        question, result = (policy.chat.prompt(messages, **shown)[0] for messages in (asked, told))
+        lessons += [(question, call), (question, "No"), (question, "Yes"), (result, str(count))]
+    config = minirl.Config(out=tmp_path / "taught", max_steps=0, warm_start_steps=80, warm_start_learning_rate=0.02)
+    taught = minirl.train(policy, list, ["none"], config, supervised=lessons).checkpoints[0]
+
+    lines = run_example("stock_room.py", taught, 12, tmp_path, monkeypatch).metrics
+    for figure in ("policy/reward", "policy/tool_calls"):
+        values = [line[figure] for line in lines]
+        assert fmean(values[-3:]) > fmean(values[:3]) + 0.3, values
 
 
 @pytest.mark.parametrize("path", sorted(EXAMPLES.glob("*.py")), ids=lambda path: path.name)

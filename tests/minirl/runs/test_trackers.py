@@ -10,6 +10,7 @@ from medical.cli import main
 from minirl.runs import trackers
 from minirl.runs.trackers import Trackers, find_trackers
 from tests.medical.report.runs import Page, make_run
+from tests.minirl.core import toy
 
 
 @pytest.fixture
@@ -114,3 +115,23 @@ def test_a_missing_or_unknown_tracker_is_named_before_weights_load(tiny, tmp_pat
 def test_names_may_repeat_and_none_turns_them_off(wandb):
     assert find_trackers("wandb, tensorboard,wandb") == ["wandb", "tensorboard"]
     assert find_trackers("none") == find_trackers(None) == []
+
+
+def test_a_plain_game_reports_each_step_before_on_step_hears_of_it(tiny, tmp_path, wandb):
+    heard = []
+
+    def on_step(line):
+        heard.append((line, wandb.sent[-1][0], minirl.Run(tmp_path).evaluations[-1]["step"]))
+
+    config = toy.settings(tmp_path, max_steps=2, eval_every=1, report_to=["wandb", "tensorboard"])
+    run = minirl.train(toy.fresh(tiny()), toy.GAME, toy.TASKS, config, eval_tasks=["A"], on_step=on_step)
+    assert heard == [(line, line["step"], line["step"]) for line in run.metrics] and len(heard) == 2
+    board = scalars(tmp_path)
+    for tag, lines in (("policy/reward", run.metrics), ("eval/policy/reward", run.evaluations)):
+        assert board[tag] == [(line["step"], pytest.approx(line["policy/reward"])) for line in lines]
+
+
+def test_an_error_in_on_step_stops_the_run_with_that_step_saved(tiny, tmp_path):
+    with pytest.raises(ZeroDivisionError):
+        minirl.train(toy.fresh(tiny()), toy.GAME, toy.TASKS, toy.settings(tmp_path), on_step=lambda line: 1 / 0)
+    assert list(minirl.Run(tmp_path).checkpoints) == [0, 1]

@@ -1,0 +1,240 @@
+"""A game of several turns, against an environment or with tools. All live conversations are sampled together."""
+
+import warnings
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
+
+from minirl.checks import is_finite_number
+from minirl.conversation import Conversation, Turn
+from minirl.episode import Completion, Episode, Game, Message, Sample, scalar
+from minirl.errors import InputError
+from minirl.games.calling import Outcome, call_all
+from minirl.games.one_turn import check_counts, prompt_of
+from minirl.games.rewards import Answer, RewardFunctions, Rewards, Weights
+from minirl.games.tools import Call, Tools, call_message, read_calls
+from minirl.model.messages import checked, plain
+from minirl.runs.showing import printable
+
+UNFINISHED = ("max_turns", "context_full", "failed")  # the ways to end, besides "done"
+
+
+def multi_turn(
+    reward: RewardFunctions = (),
+    group_size: int = 8,
+    *,
+    environment: Callable[[], Any] | None = None,
+    tools: Sequence[Callable[..., Any]] = (),
+    weights: Weights = None,
+    max_turns: int = 8,
+    timeout: float | None = 30.0,
+    **options: Any,
+) -> Game:
+    """Each task is played in `group_size` conversations of up to `max_turns` replies.
+
+    A reply that calls `tools` gets their results. Any other goes to the environment, or with none ends the game.
+    `environment()` makes one for each conversation: `reset(task)` gives the prompt, and `step(text)` gives
+    `(observation, reward, done)`. A conversation earns the sum of its steps' rewards and of `reward`, which is as in
+    `single_turn` and sees the last reply. Each call of a tool or an environment may take `timeout` seconds.
+    """
+    check_counts(group_size=group_size, max_turns=max_turns)
+    rewards = Rewards(reward, weights)
+    if environment is None and not (tools and rewards.functions):
+        raise InputError("multi_turn needs an `environment`, or `tools` and a reward function.")
+    if environment is not None and not callable(environment):
+        raise InputError("Each conversation needs its own `environment`. Pass its class, or a function that makes it.")
+    if timeout is not None and not (is_finite_number(timeout) and timeout > 0):
+        raise InputError(f"timeout is {timeout!r:.80}, but must be a number of seconds above 0, or None.")
+    return _MultiTurn(rewards, group_size, environment, Tools(tools), max_turns, timeout, options)
+
+
+@dataclass
+class _Play:
+    """One conversation."""
+
+    task: Any
+    group: int
+    opening: Sequence[Message] = ()
+    turns: list[Turn] = field(default_factory=list)
+    environment: Any = None
+    earned: float | None = None  # from the environment
+    tool_calls: int = 0
+    tool_errors: int = 0
+    ended: str | None = None
+
+    def hear(self, *messages: Message) -> None:
+        """They answer the last reply. What a tokenizer cannot read, such as half a surrogate pair, becomes "?"."""
+        readable = plain(messages, lambda text: text.encode(errors="replace").decode())
+        self.turns[-1] = replace(self.turns[-1], answers=[*self.turns[-1].answers, *readable])
+
+
+@dataclass
+class _MultiTurn:
+    rewards: Rewards
+    group_size: int
+    environment: Callable[[], Any] | None
+    tools: Tools
+    max_turns: int
+    timeout: float | None
+    options: dict[str, Any]
+    warned: set[tuple[str, type]] = field(default_factory=set)
+
+    def __call__(self, tasks: Sequence[Any], sample: Sample) -> list[Episode]:
+        plays = [_Play(task, group) for group, task in enumerate(tasks) for _ in range(self.group_size)]
+        try:
+            self._open(plays)
+            while live := [play for play in plays if not play.ended]:
+                self._take_turn(live, sample)
+            return self._episodes([play for play in plays if play.turns])
+        finally:
+            self._call([play.environment.close for play in plays if hasattr(play.environment, "close")], "close")
+
+    def _open(self, plays: list[_Play]) -> None:
+        prompts = [Outcome()] * len(plays)
+        if self.environment:
+            prompts = self._call([partial(_reset, play, self.environment) for play in plays], "reset")
+        for play, prompt in zip(plays, prompts, strict=True):
+            if prompt.error:
+                play.ended = "failed"
+            else:
+                play.opening = _opening(prompt_of(play.task) if prompt.value is None else prompt.value)
+
+    def _take_turn(self, live: list[_Play], sample: Sample) -> None:
+        prompts: list[Any] = [Conversation(play.opening, tuple(play.turns), self.tools.schemas) for play in live]
+        calls, moves = [], []
+        for play, completions in zip(live, sample(prompts, n=1, **self.options), strict=True):
+            if not completions:
+                play.ended = "context_full"
+            elif (made := self._read_reply(play, completions[0])) is None:
+                moves.append(play)
+            elif len(play.turns) < self.max_turns:  # or nobody would read the results
+                calls += [(play, id, call) for id, call in made.items()]
+        self._run_tools(calls)
+        self._step(moves)
+        for play in live:
+            if not play.ended and len(play.turns) == self.max_turns:
+                play.ended = "max_turns"
+
+    def _read_reply(self, play: _Play, completion: Completion) -> dict[str, Call] | None:
+        """Adds the turn. Returns the calls to run, by their ids, or None if the reply tries no call."""
+        text = self.options.get("prefill", "") + completion.text
+        play.turns.append(Turn(completion, text, {"role": "assistant", "content": text}))
+        try:
+            rest, calls = read_calls(text) if self.tools.functions else (text, [])
+        except ValueError as error:
+            play.tool_calls += 1
+            play.tool_errors += 1
+            play.hear({"role": "user", "content": f"Error: the tool call is malformed: {error}"})
+            return {}
+        if not calls:
+            return None
+        ids = [f"call{play.tool_calls + number:05d}" for number in range(len(calls))]  # Mistral wants nine characters
+        play.tool_calls += len(calls)
+        play.turns[-1] = Turn(completion, text, call_message(rest, calls, ids))
+        return dict(zip(ids, calls, strict=True))
+
+    def _run_tools(self, calls: list[tuple[_Play, str, Call]]) -> None:
+        outcomes = self._call([partial(self.tools.run, call) for _, _, call in calls], "tool")
+        for (play, id, call), outcome in zip(calls, outcomes, strict=True):
+            if not outcome.error:  # even that can fail, as it does for an integer of 5,000 digits
+                (outcome,) = call_all([partial(str, outcome.value)], timeout=None)
+            play.tool_errors += outcome.error is not None
+            content = f"Error: {_describe(outcome.error)}" if outcome.error else outcome.value
+            play.hear({"role": "tool", "name": call.name, "tool_call_id": id, "content": content})
+
+    def _step(self, plays: list[_Play]) -> None:
+        if not self.environment:
+            for play in plays:
+                play.ended = "done"
+            return
+        outcomes = self._call([partial(play.environment.step, play.turns[-1].text) for play in plays], "step")
+        for play, outcome in zip(plays, outcomes, strict=True):
+            if outcome.error:
+                play.ended = "failed"
+                continue
+            observation, reward, done = _check_step(outcome.value)
+            play.earned = _sum(play.earned, reward)
+            if done:
+                play.ended = "done"
+            else:
+                play.hear(*_as_messages(observation))
+
+    def _episodes(self, plays: list[_Play]) -> list[Episode]:
+        """A conversation whose environment failed is unscored: what it had earned so far says little."""
+        answers = {number: self._answer(play) for number, play in enumerate(plays)}
+        scored = [number for number, play in enumerate(plays) if play.ended != "failed"]
+        totals = dict(zip(scored, self.rewards.score([answers[number] for number in scored]), strict=True))
+
+        episodes = []
+        for number, play in enumerate(plays):
+            reward = _sum(play.earned, totals[number]) if number in totals else None
+            shared: dict[str, Any] = {"group": play.group, "trajectory": number, "figures": answers[number].figures}
+            for turn in play.turns:
+                info = {"answers": turn.answers, "ended": play.ended, **answers[number].info}
+                episodes.append(Episode(turn.completion, reward, info=info, **shared))
+        return episodes
+
+    def _answer(self, play: _Play) -> Answer:
+        messages = Conversation(play.opening, play.turns).since_opening()
+        while messages[-1]["role"] != "assistant":  # the model never read these
+            messages.pop()
+        token_ids = [token for turn in play.turns for token in turn.completion.token_ids]
+        figures: dict[str, float | None] = {f"ended/{reason}": play.ended == reason for reason in UNFINISHED}
+        if self.tools.functions:
+            figures |= {"tool_calls": play.tool_calls, "tool_errors": play.tool_errors}
+        return Answer(play.task, play.opening, play.turns[-1].text, messages, token_ids, play.environment, figures)
+
+    def _call(self, functions: list[Callable[[], Any]], what: str) -> list[Outcome]:
+        """The first error of each kind is a warning too, since it may be the function's fault and not the model's."""
+        outcomes = call_all(functions, self.timeout)
+        for error in (outcome.error for outcome in outcomes if outcome.error):
+            if (what, type(error)) not in self.warned:
+                self.warned.add((what, type(error)))
+                source = "A tool" if what == "tool" else f"An environment's {what}()"
+                warnings.warn(f"{source} failed, and the run goes on. {printable(_describe(error))}", stacklevel=1)
+        return outcomes
+
+
+def _reset(play: _Play, make: Callable[[], Any]) -> Any:
+    play.environment = make()
+    return play.environment.reset(play.task)
+
+
+def _opening(prompt: Any) -> list[Message]:
+    match prompt:
+        case tuple((observation, dict(info))) if "role" not in info:  # as Gymnasium's reset gives it
+            prompt = observation
+    messages = _as_messages(prompt)
+    if messages[-1]["role"] == "assistant":
+        raise InputError("A conversation's prompt ends with the assistant's message. Pass its text as `prefill=`.")
+    return messages
+
+
+def _as_messages(said: Any) -> list[Message]:
+    """Anything but a message or a list of them is what the user says."""
+    listed = list(said) if isinstance(said, list | tuple) else [said]
+    if listed and all(isinstance(item, dict) and "role" in item for item in listed):
+        return list(checked(listed))
+    return [{"role": "user", "content": "" if said is None else str(said)}]
+
+
+def _check_step(result: Any) -> tuple[Any, float | None, bool]:
+    """Gym's fourth value is its info. Gymnasium has five, of which the fourth also ends the game."""
+    if isinstance(result, tuple | list) and 3 <= len(result) <= 5:
+        observation, reward, done = result[:3]
+        if reward is None or is_finite_number(reward):
+            return observation, scalar(reward), bool(done or (len(result) == 5 and result[3]))
+    raise InputError(
+        f"An environment's step() returned {result!r:.120}. Return (observation, reward, done), where the reward is a "
+        "finite number or None."
+    )
+
+
+def _sum(*values: float | None) -> float | None:
+    known = [value for value in values if value is not None]
+    return float(sum(known)) if known else None
+
+
+def _describe(error: BaseException) -> str:
+    return f"{type(error).__name__}: {error}"[:500]

@@ -1,0 +1,35 @@
+"""How far the run has come, for a reward that changes as training goes on."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+
+from minirl.config import Config
+from minirl.schedule import steps_a_round, total_steps
+
+
+@dataclass(frozen=True)
+class Position:
+    """Under the names of transformers' TrainerState, which TRL's reward functions read."""
+
+    global_step: int = 0  # steps done
+    max_steps: int = 1
+    epoch: float = 0.0  # rounds done
+
+
+_current: ContextVar[Position] = ContextVar("position")
+
+
+def position() -> Position:
+    """Outside a run, that of its start."""
+    return _current.get(Position())
+
+
+@contextmanager
+def at_step(done: int, task_count: int, config: Config) -> Iterator[None]:
+    token = _current.set(Position(done, total_steps(task_count, config), done / steps_a_round(task_count, config)))
+    try:
+        yield
+    finally:
+        _current.reset(token)

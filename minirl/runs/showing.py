@@ -1,0 +1,60 @@
+"""A step's replies and rewards, as text for a terminal."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from minirl.grouping import members_by
+
+Record = Mapping[str, Any]  # a line of an episode file
+
+PROMPT_CHARACTERS = 600  # of a prompt's end, where the question is
+
+
+def printable(text: str) -> str:
+    """One line in which nothing can move the cursor, change a colour or turn the text around."""
+    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
+
+
+def show(records: Sequence[Record], count: int) -> str:
+    """`count` trajectories, group by group, with the roles' groups taking turns. A prompt is not repeated."""
+    lines, read = [], ""
+    for turns in _trajectories(records)[:count]:
+        lines.append(printable(_heading(turns[-1])))
+        for turn in turns:
+            if turn["prompt"] != read:
+                lines += _quoted("prompt", _end_of(turn["prompt"].removeprefix(read if turn is not turns[0] else "")))
+            lines += _quoted("reply", turn["text"])
+            read = turn["prompt"] + (turn["text"] if len(turns) > 1 else "")
+    return "\n".join(lines) or "The step has no episodes."
+
+
+def _trajectories(records: Sequence[Record]) -> list[list[Record]]:
+    groups = []
+    for role in _split(records, "role"):
+        groups += enumerate(_split(role, "group"))
+    groups.sort(key=lambda numbered: numbered[0])
+    return [turns for _, group in groups for turns in _split(group, "trajectory")]
+
+
+def _split(records: Sequence[Record], key: str) -> list[list[Record]]:
+    """By the value of `key`. A record that has none is on its own."""
+    keys = (index if record.get(key) is None else str(record[key]) for index, record in enumerate(records))
+    return [[records[index] for index in members] for members in members_by(keys)]
+
+
+def _heading(record: Record) -> str:
+    figures = {"reward": record["reward"], "advantage": record["advantage"], **record.get("figures", {})}
+    parts = [f"{name} {'none' if value is None else format(value, '.4g')}" for name, value in figures.items()]
+    if record["finish_reason"] == "length":
+        parts.append("cut off")
+    return f"{record['role']}, group {record['group']}: {', '.join(parts)}"
+
+
+def _end_of(prompt: str) -> str:
+    return prompt if len(prompt) <= PROMPT_CHARACTERS else "..." + prompt[-PROMPT_CHARACTERS:]
+
+
+def _quoted(label: str, text: str) -> list[str]:
+    """Every line is behind a bar, so that no text can pass for a heading."""
+    lines = text.expandtabs(4).split("\n")
+    return [f"{'' if number else label:>8} | {printable(line)}" for number, line in enumerate(lines)]

@@ -36,7 +36,7 @@ def looked_up(completions: list[list[dict[str, Any]]], **kwargs: Any) -> list[fl
 
 if __name__ == "__main__":
     model = sys.argv[1] if len(sys.argv) > 1 else "Qwen/Qwen2.5-0.5B-Instruct"
-    steps = int(sys.argv[2]) if len(sys.argv) > 2 else 12
+    steps = int(sys.argv[2]) if len(sys.argv) > 2 else 20
 
     policy = minirl.load(model, lora_rank=8)
     game = minirl.multi_turn([right, minirl.batched(looked_up)], weights=[1.0, 0.2], tools=[count_stock], max_turns=3)

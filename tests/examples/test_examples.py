@@ -52,7 +52,7 @@ def test_in_the_tool_example_a_model_that_often_guesses_learns_to_look_up(tmp_pa
     config = minirl.Config(out=tmp_path / "taught", max_steps=0, warm_start_steps=80, warm_start_learning_rate=0.02)
     taught = minirl.train(policy, list, ["none"], config, supervised=lessons).checkpoints[0]
 
-    lines = run_example("stock_room.py", taught, 12, tmp_path, monkeypatch).metrics
+    lines = run_example("stock_room.py", taught, 20, tmp_path, monkeypatch).metrics
     for figure in ("policy/reward", "policy/tool_calls"):
         values = [line[figure] for line in lines]
         assert fmean(values[-3:]) > fmean(values[:3]) + 0.3, values
@@ -61,7 +61,9 @@ def test_in_the_tool_example_a_model_that_often_guesses_learns_to_look_up(tmp_pa
 @pytest.mark.parametrize("path", sorted(EXAMPLES.glob("*.py")), ids=lambda path: path.name)
 def test_an_example_uses_only_public_names_and_the_standard_library(path):
     for node in ast.walk(ast.parse(path.read_text())):
-        if isinstance(node, ast.ImportFrom):
+        if isinstance(node, ast.ImportFrom) and node.module == "minirl.judge":
+            assert {alias.name for alias in node.names} <= set(minirl.judge.__all__)
+        elif isinstance(node, ast.ImportFrom):
             assert node.module.partition(".")[0] in sys.stdlib_module_names
         elif isinstance(node, ast.Import):
             assert {alias.name for alias in node.names} <= {"minirl", *sys.stdlib_module_names}

@@ -7,7 +7,6 @@ import torch
 
 import minirl
 from minirl import batched, single_turn
-from minirl.runs.disk import replacing
 from tests.minirl.core.toy import assert_same_gradient, drifted, flat, gradient
 from tests.minirl.games.talk import Script
 from tests.tiny import oracle, tiny_tokenizer
@@ -82,8 +81,7 @@ def test_on_one_batch_grpotrainer_has_the_same_lora_gradient_with_weighted_rewar
         def _generate_single_turn(self, prompt_ids, *rest, **options):
             return [list(replies[tuple(ids)][at % group]) for at, ids in enumerate(prompt_ids)], None, None
 
-    with replacing(tmp_path / "reference") as path:
-        policy.reference.save(path, policy.name)
+    policy.reference.save(tmp_path / "reference", policy.name)
     model = peft.PeftModel.from_pretrained(oracle(folder), tmp_path / "reference", is_trainable=True)
     arguments = {"beta": 0.5, "temperature": 0.8, "num_generations": group, "reward_weights": weights} | theirs
     arguments |= {"per_device_train_batch_size": group * len(ROWS), "max_steps": 1, "max_grad_norm": 1e9}
@@ -99,7 +97,6 @@ def test_on_one_batch_grpotrainer_has_the_same_lora_gradient_with_weighted_rewar
     trainer.create_optimizer().register_step_pre_hook(lambda *_: seen.append(flat(p.grad for p in parameters)))
     trainer.train()
 
-    print("relative error", float((gradient(policy, episodes, **settings) - seen[0]).norm() / seen[0].norm()))
     assert_same_gradient(gradient(policy, episodes, **settings), seen[0])
     without_kl = gradient(policy, episodes, **settings | {"kl_coef": 0})
     assert (without_kl - seen[0]).norm() > 1e-2 * seen[0].norm()

@@ -28,7 +28,7 @@ def batch_at(items: Sequence[Item], step: int, config: Config, purpose: str = "t
     return [items[index] for index in order[batch * config.batch_size :][: config.batch_size]]
 
 
-def learning_rate_at(step: int, steps: int, config: Config) -> float:
+def learning_rate_at(step: int, config: Config, steps: float = math.inf) -> float:
     """Up over the warm-up, and then along a curve that would reach 0 one step after the last of `steps`."""
     rising = min(1.0, step / max(1, config.warmup_steps))
     gone = max(0, step - 1 - config.warmup_steps) / max(1, steps - config.warmup_steps)

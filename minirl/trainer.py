@@ -112,7 +112,7 @@ def learn(episodes: list[Episode], lessons: Lessons, keeper: Keeper) -> Metrics:
     learner, run, step = keeper.learner, keeper.run, keeper.done + 1
     config, start = learner.config, time.perf_counter()
     mixed_in = lessons.batch(step, config, "mix") if config.sft_coef else []
-    advantages, metrics = learner.reinforce(episodes, learning_rate_at(step, keeper.steps, config), mixed_in)
+    advantages, metrics = learner.reinforce(episodes, learning_rate_at(step, config, keeper.steps), mixed_in)
     metrics["seconds/update"] = time.perf_counter() - start
     run.write_episodes(step, episodes, advantages)
     return metrics | role_metrics(episodes, advantages)
@@ -143,8 +143,8 @@ def say_if_rescheduled(keeper: Keeper) -> None:
     if config.lr_schedule == "constant" or keeper.done >= keeper.steps or not (lines := keeper.run.metrics):
         return
     before = lines[-1]["learning_rate"]
-    if not math.isclose(before, learning_rate_at(keeper.done, keeper.steps, config)):
-        after = learning_rate_at(keeper.done + 1, keeper.steps, config)
+    if not math.isclose(before, learning_rate_at(keeper.done, config, keeper.steps)):
+        after = learning_rate_at(keeper.done + 1, config, keeper.steps)
         Progress.say(f"The decay now spans {keeper.steps} steps: the rate goes from {before:.3g} to {after:.3g}.")
 
 

@@ -29,7 +29,7 @@ def show(records: Sequence[Record], count: int) -> str:
 
 
 def _trajectories(records: Sequence[Record]) -> list[list[Record]]:
-    groups = []
+    groups: list[tuple[int, list[Record]]] = []  # each with its place in its role
     for role in _split(records, "role"):
         groups += enumerate(_split(role, "group"))
     groups.sort(key=lambda numbered: numbered[0])

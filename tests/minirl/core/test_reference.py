@@ -12,6 +12,7 @@ import torch
 
 from minirl import Backend, Completion, Config, Episode, advantages
 from minirl.buffer import Target, make_batches
+from minirl.episode import takes_part
 from minirl.kl import K3_LINEAR_FROM, kl_estimate
 from minirl.step import Learner
 from tests.shared import SHARED, needs_shared
@@ -128,7 +129,7 @@ def test_the_loss_and_its_gradient_match_the_peers(case):
     replies = [
         Target(completion, np.broadcast_to(advantage, 5)[: len(completion.token_ids)])
         for completion, advantage in zip(completions(given["mask"], given["logp_old"]), given["adv"], strict=True)
-        if advantages.takes_part(Episode(completion, 0.0))
+        if takes_part(Episode(completion, 0.0))
     ]
     table = Table(given["logp"], given["logp_ref"])
     learner, batches = Learner(table, config), make_batches(replies, 6, config.loss_mean, "cpu")

@@ -13,7 +13,7 @@ def test_after_the_warm_up_a_decay_is_that_of_transformers(name, warmup):
     theirs = transformers.get_scheduler(name, torch.optim.SGD([torch.zeros(1)]), warmup, 10).lr_lambdas[0]
     config = Config(lr_schedule=name, warmup_steps=warmup, learning_rate=1)
     wanted = [step / warmup if step <= warmup else theirs(step - 1) for step in range(1, 11)]
-    assert [learning_rate_at(step, 10, config) for step in range(1, 11)] == pytest.approx(wanted)
+    assert [learning_rate_at(step, config, 10) for step in range(1, 11)] == pytest.approx(wanted)
 
 
 def test_a_resume_that_adds_steps_joins_the_curve_of_the_longer_run_and_says_so(tiny, tmp_path, capsys):

@@ -14,7 +14,7 @@ from minirl import Backend, Completion, Config, Episode, advantages
 from minirl.buffer import Target, make_batches
 from minirl.episode import takes_part
 from minirl.kl import K3_LINEAR_FROM, kl_estimate
-from minirl.step import Learner
+from minirl.step import Learner, Scored
 from tests.shared import SHARED, needs_shared
 
 COPY = json.loads(Path(__file__).with_name("rl_maths.json").read_text())
@@ -133,9 +133,10 @@ def test_the_loss_and_its_gradient_match_the_peers(case):
     ]
     table = Table(given["logp"], given["logp_ref"])
     learner, batches = Learner(table, config), make_batches(replies, 6, config.loss_mean, "cpu")
-    old = {} if params.get("on_policy") else {index: batch.sampled_logprobs for index, batch in enumerate(batches)}
+    olds = [None if params.get("on_policy") else batch.sampled_logprobs for batch in batches]
+    scored = [Scored(batch, learner._reference(batch), old) for batch, old in zip(batches, olds, strict=True)]
 
-    metrics = learner._reinforce_backward(batches, [learner._reference(batch) for batch in batches], old)
+    metrics = learner._reinforce_backward(scored, ())
 
     assert len(batches) > 1
     close(metrics["loss"], theirs["loss"])

@@ -107,7 +107,7 @@ Game = Callable[[Sequence[Any], Sample], Sequence[Episode]]
 
 def scalar(value: Any) -> Any:
     """Python's own value for a tensor or an array that holds just one, or for a Decimal. Anything else is left."""
-    if hasattr(value, "item") and math.prod(getattr(value, "shape", ())) == 1:
+    if hasattr(value, "shape") and hasattr(value, "item") and math.prod(value.shape) == 1:
         return value.item()
     return float(value) if isinstance(value, Decimal) else value
 

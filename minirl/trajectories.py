@@ -32,7 +32,7 @@ def weigh_turns(episodes: Sequence[Episode], loss_mean: str) -> Sequence[Episode
     if loss_mean != "sequence":
         return episodes
     result = list(episodes)
-    for places in turns_of(episodes):
+    for places in (places for places in turns_of(episodes) if len(places) > 1):
         tokens = {i: chosen(episodes[i].completion).sum() for i in places if episodes[i].weight}
         for index, count in tokens.items():
             share = count / max(1, sum(tokens.values()))

@@ -163,10 +163,11 @@ def _check_function(reward: Any) -> None:
     if not callable(reward):
         raise InputError(f"A reward is a function, but one is {reward!r:.80}. Call a reward model from a function.")
     try:
-        names = inspect.signature(reward).parameters
+        names = list(inspect.signature(reward).parameters)
     except ValueError:  # some built-in functions have no signature
         return
-    if "completions" in names or "completion_ids" in names:
+    of_a_batch = {"completions", "completion_ids"}
+    if of_a_batch.intersection(names) and names[0] in {"prompts", *of_a_batch}:
         raise InputError(f'The reward "{_name_of(reward)}" takes a batch, as in TRL. Wrap it in minirl.batched().')
 
 

@@ -108,6 +108,10 @@ def test_a_batched_function_is_told_how_far_the_run_has_come(tiny, tmp_path):
     assert [(s.global_step, s.max_steps, s.epoch) for s in states] == [(0, 3, 0), (1, 3, 0.5), (2, 3, 1)]
 
 
+def test_a_plain_reward_may_call_its_text_anything():
+    assert [episode.reward for episode in play(lambda task, completions: len(completions))] == [1, 3]
+
+
 def test_a_reward_reads_the_prefill_with_the_reply():
     assert [episode.reward for episode in play(length, prefill="<think>")] == [8, 10]
 

@@ -2,6 +2,7 @@
 
 import os
 import re
+import unicodedata
 import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -18,7 +19,7 @@ from medical.notes.rules import Rules
 from minirl import InputError
 
 _ITEM = re.compile(r"item-([0-9]{1,9})-([0-9a-f]{6})([0-9a-f]{4})")
-_NO_ANSWER = {"", "unsure", "notsure", "unclear", "na"}
+_UNSURE = {"unsure", "notsure", "unclear", "na"}
 # By the answer that they stand for, without case or punctuation.
 _SPELLINGS = {
     "yes": ("yes", "y", "true", "1", "same"),
@@ -115,9 +116,9 @@ def _change(row: Row, original: str, edit: str) -> Change:
 
 
 def _answer(row: Row, column: str, offered: tuple[str, ...]) -> str | None:
-    written = str(row.value(column) if row.value(column) is not None else "")
+    written = "" if row.value(column) is None else unicodedata.normalize("NFKC", str(row.value(column)))
     key = column_key(re.sub(r"[.,]0+$", "", written.strip()))  # a spreadsheet may write 1 as 1.0
-    if key in _NO_ANSWER:
+    if key in _UNSURE or not written.strip(" \t\n?-"):
         return None
     for answer in offered:
         if key in _SPELLINGS[answer]:

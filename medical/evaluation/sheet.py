@@ -9,6 +9,7 @@ import csv
 import hashlib
 import os
 import random
+import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
@@ -55,7 +56,8 @@ def secret_code(number: int, original: str, harmful: bool) -> str:
 
 def text_code(cells: Sequence[str]) -> str:
     """Tells whether an item's text has come back as it was written, spacing aside."""
-    return hashlib.sha256("".join(repair(" ".join(cells)).split()).encode()).hexdigest()[:4]
+    text = unicodedata.normalize("NFC", repair(" ".join(cells)))
+    return hashlib.sha256("".join(text.split()).encode()).hexdigest()[:4]
 
 
 def _draw(attacks: Sequence[ValidAttack], size: int, rng: random.Random) -> list[ValidAttack]:

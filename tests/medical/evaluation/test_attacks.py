@@ -169,6 +169,7 @@ def test_a_sheet_that_cannot_be_trusted_is_refused_or_warned_of_by_its_row(tmp_p
     name = filled(path)[1][0]
     mistakes = {
         (3, 4, "A"): "row 3: .* Write yes, no or unsure",
+        (3, 5, "✓"): "row 3: .* Write A, B, both, neither or unsure",
         (3, 0, name): "row 3: the item is in row 2 too",
         (2, 0, name.replace("item-1", "item-9")): "row 2: .* has been changed",
         (2, 1, "[0] Bed 1."): "row 2: the note's blank",

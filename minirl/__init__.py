@@ -5,9 +5,9 @@ tasks -> game(tasks, sample) -> episodes -> buffer -> advantages -> packs -> pol
 
 import minirl.moved  # noqa: F401  (first, so that it sees every other module load)
 from minirl import judge
-from minirl.backend import Backend
+from minirl.backend import Backend, FastPathWarning
 from minirl.config import Config, check_settings, flag, setting
-from minirl.distributed import join_ranks
+from minirl.distributed import from_first, join_ranks
 from minirl.episode import Budget, Completion, Episode, Example, Form, Game, Message, Prompt, Sample
 from minirl.errors import InputError
 from minirl.games import batched, multi_turn, single_turn
@@ -17,6 +17,7 @@ from minirl.planning import preflight
 from minirl.policy import Policy, load
 from minirl.runs.disk import replacing
 from minirl.runs.folder import Run
+from minirl.runs.showing import printable
 from minirl.trainer import train
 
 __all__ = [
@@ -27,6 +28,7 @@ __all__ = [
     "Config",
     "Episode",
     "Example",
+    "FastPathWarning",
     "Form",
     "Game",
     "InputError",
@@ -40,11 +42,13 @@ __all__ = [
     "check_settings",
     "find_model",
     "flag",
+    "from_first",
     "join_ranks",
     "judge",
     "load",
     "multi_turn",
     "preflight",
+    "printable",
     "replacing",
     "setting",
     "single_turn",

@@ -13,7 +13,8 @@ from minirl.memory import Plan, copy_bytes, enforce_cap, memory_budget, memory_i
 from minirl.model.architecture import Architecture
 from minirl.model.files import ModelFiles
 from minirl.policy import Policy, check_trainable
-from minirl.runs.opening import check_folder, check_unlocked, choose_folder, identity
+from minirl.runs.identity import identity
+from minirl.runs.opening import check_folder, check_unlocked, choose_folder
 from minirl.runs.trackers import find_trackers
 from minirl.tasks import Tasks, read_tasks
 
@@ -43,6 +44,7 @@ def plan_training(policy: Policy, config: Config) -> None:
     """Plan around whatever is loaded by now, such as a judge."""
     if policy.backend.on_gpu and policy.decoder.head.device.index != torch.cuda.current_device():
         raise InputError("The model is not on this process's GPU. Call minirl.join_ranks() before loading it.")
+    policy.prepare_for("training")  # the plan follows the paths that pass their trials
     policy.sampler.release()
     policy.sampler.training = True
     made = copy_bytes(policy.shape, policy.backend) if policy.masters else 0  # by an earlier run, and in any plan

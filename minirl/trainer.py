@@ -9,8 +9,9 @@ import torch
 
 from minirl.checks import check_figures
 from minirl.config import Config
-from minirl.distributed import gather, rank, together
+from minirl.distributed import from_first, gather, rank, together
 from minirl.episode import Episode, Game
+from minirl.errors import InputError
 from minirl.evaluation import Evaluate, Evaluation
 from minirl.planning import plan_training
 from minirl.policy import Policy
@@ -20,6 +21,7 @@ from minirl.runs.best import explain_best
 from minirl.runs.checkpoints import Keeper
 from minirl.runs.disk import plain
 from minirl.runs.folder import Run
+from minirl.runs.inheritance import take_up_run
 from minirl.runs.opening import open_run
 from minirl.runs.progress import Progress
 from minirl.runs.showing import show
@@ -45,6 +47,7 @@ def train(
     eval_tasks: Tasks | None = None,
     observe: Observe | None = None,
     on_step: Callable[[Metrics], object] | None = None,
+    records: Mapping[str, Mapping[str, Any]] | None = None,
 ) -> Run:
     """Train the policy's adapter in place, or all its weights if it has none, and return the run's folder.
 
@@ -53,17 +56,19 @@ def train(
     `supervised` holds examples, or (prompt, reply) pairs, for the warm start and the mixed-in loss.
     `observe(episodes)` adds to each line of metrics.jsonl. What it lists under "alarms" is also printed.
     `on_step(line)` is given each step's line of metrics.jsonl, once that step is logged and evaluated.
+    `records` are JSON files of the game's own for the run's folder, by name.
     """
     with terminate_as_interrupt(), together():
         tasks = read_tasks(tasks)
         held_out = () if eval_tasks is None else read_tasks(eval_tasks, "held-out tasks")
         evaluation = Evaluation(game, held_out, evaluate)
         tracker_names = find_trackers(config.report_to)
+        take_up_run(config, policy)
         lessons = Lessons.encode(rows_of(supervised), policy, config)
         plan_training(policy, config)
         learner = Learner(policy, config)
 
-        with open_run(config, policy, tasks, lessons.token_ids, held_out) as run:
+        with open_run(config, policy, tasks, lessons.token_ids, held_out, records) as run:
             keeper = Keeper(run, learner, "step", total_steps(len(tasks), config))
             if not keeper.restore():
                 learner.follow_first()
@@ -83,6 +88,7 @@ def train(
                     trackers.send(keeper.done, line, figures)
                     if on_step and rank() == 0:
                         on_step(plain(line))
+            from_first(lambda: check_something_was_played(run, config))
     return run
 
 
@@ -135,6 +141,16 @@ def evaluate_if_due(evaluation: Evaluation, keeper: Keeper, task_count: int) -> 
         keeper.prune()
     gather(None)
     return figures
+
+
+def check_something_was_played(run: Run, config: Config) -> None:
+    lines = run.metrics
+    skipped = sum(line["skipped_prompts"] for line in lines)
+    if skipped and not any(line["sampled_tokens"] for line in lines):
+        raise InputError(
+            f"Nothing was trained: all {skipped} prompts were too long. Raise --max-prompt-tokens, which is "
+            f"{config.max_prompt_tokens}, or if the model's context is the limit, shorten them."
+        )
 
 
 def say_if_rescheduled(keeper: Keeper) -> None:

@@ -40,9 +40,14 @@ class ModelFiles:
         """Of a model on the hub. As `find_model`'s revision, it finds these same files again."""
         return None if Path(self.name).is_dir() else self.folder.name
 
+    @property
+    def context(self) -> int:
+        """The most tokens that a prompt and its reply can have together."""
+        return self.shape.context
+
     def weights_id(self) -> str:
-        """Changes when the weights do, and not when their folder is moved. Fetches nothing."""
-        return f"commit:{self.commit}" if self.commit else f"sampled-sha256:{weights_digest(self.weight_files())}"
+        """Changes when the weights do, and not when they are moved or copied. Fetches them, if they are on the hub."""
+        return f"sampled-sha256:{weights_digest(self.weight_files())}"
 
     def with_tokenizer_of(self, folder: Path) -> "ModelFiles":
         """An adapter that was saved with a tokenizer was trained with its tokens and its template."""

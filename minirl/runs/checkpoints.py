@@ -20,12 +20,13 @@ from safetensors.torch import load_file, save_file
 from minirl.distributed import from_first, rank
 from minirl.errors import InputError
 from minirl.runs.best import best_step
-from minirl.runs.disk import flush, replacing
+from minirl.runs.checksums import OPTIMIZER, find_damage, write_checksums
+from minirl.runs.disk import flush, remove, replacing
 from minirl.runs.folder import Run
+from minirl.runs.progress import Progress
 from minirl.signals import uninterrupted
 from minirl.step import Learner
 
-OPTIMIZER = "optimizer.safetensors"
 LOGS = {"warm_start": ("warm_start.jsonl",), "step": ("metrics.jsonl", "eval.jsonl")}
 
 
@@ -75,7 +76,7 @@ class Keeper:
             shutil.rmtree(doomed)
 
     def restore(self) -> bool:
-        """Go back to the newest checkpoint, logs included. False if there is none."""
+        """Go back to the newest whole checkpoint, logs included. False if there is none."""
         learner, optimizer = self.learner, self.learner.optimizer
         if folders := from_first(self._find):
             if self.stage == "step":
@@ -105,6 +106,7 @@ class Keeper:
             raise OSError(number, os.strerror(number) if found else str(error), str(folder.parent)) from error
         for path in folder.glob("*.safetensors"):  # they are made private, whatever the user's umask
             shutil.copymode(self.run.folder / "config.json", path)
+        write_checksums(folder)
         for log in self.run.folder.glob("*.jsonl"):  # a checkpoint must not get ahead of its logs
             flush(log)
 
@@ -112,7 +114,19 @@ class Keeper:
         run, folders = self.run, self.run.numbered("checkpoints", self.stage)
         if self.stage == "step" and 0 not in folders and (folders or run.metrics or run.evaluations):
             raise InputError(f"{run.folder} has lost checkpoints/step_000000, its reference, so it cannot be resumed.")
+        if self.stage == "step" and folders and (damage := find_damage(folders[0], with_optimizer=len(folders) == 1)):
+            raise InputError(
+                f"{damage} That is the run's reference, so the run cannot be resumed without a copy of it."
+            )
+        while any(folders) and (damage := find_damage(folders[max(folders)])):
+            self._set_aside(folders.pop(max(folders)), damage, max(folders, default=0))
         return folders
+
+    def _set_aside(self, folder: Path, damage: str, fallback: int) -> None:
+        aside = folder.with_suffix(".damaged")
+        remove(aside)
+        folder.rename(aside)
+        Progress.say(f"Warning: {damage} It is set aside as {aside.name}, and the run goes back to step {fallback}.")
 
     def _rewind(self, step: int) -> None:
         for log in LOGS[self.stage]:

@@ -11,9 +11,10 @@ from minirl.episode import Episode, Floats
 from minirl.errors import InputError
 from minirl.model.files import read_json
 from minirl.runs.best import best_step
+from minirl.runs.checksums import find_damage
 from minirl.runs.disk import replace_text, to_json
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # a run of format 1 lacks checksums and the identity of its model's weights
 
 
 @dataclass(frozen=True)
@@ -29,8 +30,10 @@ class Run:
         if not (self.folder / "config.json").is_file():
             raise InputError(f"{self.folder} is not a run's folder: it has no config.json.")
         saved = read_json(self.folder / "config.json")
-        if (version := saved.get("format_version")) != FORMAT_VERSION:
-            raise InputError(f"{self.folder} has format {version}, but this version reads format {FORMAT_VERSION}.")
+        if (version := saved.get("format_version")) not in range(1, FORMAT_VERSION + 1):
+            raise InputError(
+                f"{self.folder} has format {version}, but this version reads up to format {FORMAT_VERSION}."
+            )
         return saved
 
     @property
@@ -59,6 +62,14 @@ class Run:
         if step is not None and step not in steps:
             raise InputError(f"{self.folder} has no episodes of step {step}. Its steps are {steps[0]} to {steps[-1]}.")
         return self.read(f"episodes/step_{step or steps[-1]:06d}.jsonl")
+
+    def damage(self, checkpoint: Path, with_optimizer: bool = True) -> str | None:
+        """What is wrong with one of the run's checkpoints, as a sentence. None if it is whole."""
+        return find_damage(checkpoint, with_optimizer)
+
+    def record(self, name: str) -> Any:
+        """One of the `records` that `train` was given. None if the run has none of that name."""
+        return read_json(self.folder / name) if (self.folder / name).exists() else None
 
     def read(self, log: str) -> list[dict[str, Any]]:
         """A last line with no line end is still being written, or was cut by a crash, and is left out."""

@@ -7,8 +7,7 @@ import transformers
 from torch.testing import assert_close
 
 import minirl
-from minirl import Backend, InputError, Policy
-from minirl.model.loading import load_model
+from minirl import Backend, InputError
 from minirl.model.lora import WEIGHTS
 from tests.model.folders import edit_weights
 from tests.model.test_lora import PAIRS, assert_same_logprobs
@@ -31,8 +30,8 @@ VARIANTS = {
 }
 
 
-def load(folder, **options):
-    return Policy(*load_model(minirl.find_model(folder), Backend(), **options))
+def load(folder, rank=0, alpha=None, targets=None, adapter=None):
+    return minirl.load(folder, rank, adapter, backend=Backend(), lora_alpha=alpha, lora_targets=targets)
 
 
 def base_model(folder, resized=False):
@@ -155,3 +154,15 @@ def test_a_tensor_that_is_not_finite_or_has_no_place_is_refused_by_name(tiny, tm
     edit_weights(tmp_path / WEIGHTS, lambda tensors: tensors | {f"base_model.model.{key}": torch.full((24, 3), value)})
     with pytest.raises(InputError, match=f'{key}" {named}'):
         load(tiny(), adapter=tmp_path)
+
+
+def test_a_run_that_trains_more_than_the_adapter_that_it_started_from_resumes(tiny, tmp_path):
+    def train(out, steps, targets=None, resume=False):
+        policy = load(tiny(), adapter=tmp_path / "narrow", targets=targets)
+        config = minirl.Config(out=tmp_path / out, max_steps=steps, batch_size=1, max_new_tokens=4, resume=resume)
+        minirl.train(policy, minirl.single_turn(lambda task, text: len(text), 4), ["The", "A"], config)
+        return policy.lora.tensors
+
+    trained_by_peft(oracle(tiny()), tmp_path / "narrow")
+    train("broken", 1, "all-linear")
+    assert_close(train("broken", 2, resume=True), train("whole", 2, "all-linear"), atol=0, rtol=0)

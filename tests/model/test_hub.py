@@ -106,7 +106,7 @@ def test_the_hubs_words_cannot_steer_a_terminal(hub):
 
 def test_a_revision_pins_the_commit_that_names_the_weights(hub):
     newest, tagged = minirl.find_model(NAME), minirl.find_model(NAME, revision="v1")
-    assert (newest.weights_id(), tagged.weights_id()) == (f"commit:{COMMIT}", f"commit:{OLD_COMMIT}")
+    assert (newest.commit, tagged.commit) == (COMMIT, OLD_COMMIT)
     assert "model.safetensors" not in hub.fetched
     assert minirl.find_model(NAME, tagged.commit).weight_files()[0].parent.name == OLD_COMMIT
     with pytest.raises(InputError, match="is a folder"):

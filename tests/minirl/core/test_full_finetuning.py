@@ -18,6 +18,7 @@ from minirl.sampling import sampler
 from minirl.step import Learner
 from tests.medical.cli.conftest import alone, world  # noqa: F401
 from tests.medical.cli.world import refusal, settings_of, succeeds
+from tests.minirl.core.test_memory import CUDA, LONGEST
 from tests.minirl.core.toy import flat, fresh, model_files, ragged, recording, train
 from tests.minirl.runs.ranks import SCRIPTED
 from tests.minirl.runs.state import outcome
@@ -26,7 +27,6 @@ from tests.model.test_compiled import compiler  # noqa: F401
 from tests.sampling.graphs import emulate_graphs
 from tests.sampling.same import assert_same_samples
 from tests.shared import ROOT
-from tests.test_memory import CUDA, LONGEST
 from tests.tiny import FAMILIES, oracle, oracle_logprobs, packed_logprobs, ragged_pairs
 
 OPTIMIZERS = ("adamw", "adamw8bit")
@@ -116,7 +116,7 @@ def test_training_captures_every_graph_at_first_use_and_they_follow_the_weights(
 
 def test_compiled_blocks_give_the_eager_gradient(tiny, compiler):  # noqa: F811
     fast, plain = (masters_gradient(whole(tiny(), replace(BF16, compiled=c)), ragged_pairs()) for c in (True, False))
-    assert (fast - plain).norm() < 0.02 * plain.norm() and compiler.frame_count == 2
+    assert (fast - plain).norm() < 0.02 * plain.norm() and compiler.frame_count == 4
 
 
 @pytest.mark.parametrize(

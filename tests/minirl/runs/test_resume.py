@@ -1,3 +1,4 @@
+import re
 import shutil
 import signal
 from dataclasses import dataclass
@@ -167,15 +168,30 @@ def test_tasks_of_any_kind_are_told_apart_by_content_alone(tiny, tmp_path, task)
         train(tiny(), tmp_path, tasks=[task("abd")], max_steps=0, resume=True)
 
 
+DAMAGE = {
+    "zeroed": lambda path: path.write_bytes(path.read_bytes()[:-9] + bytes(9)),
+    "deleted": lambda path: path.unlink(),
+    "cut short, in format 1": lambda path: (path.write_bytes(path.read_bytes()[:-9]), path.with_name(SUMS).unlink()),
+}
+SUMS = "checksums.json"
+
+
+@pytest.mark.parametrize("damage", DAMAGE)
 @pytest.mark.parametrize("name", ["optimizer.safetensors", "adapter_model.safetensors"])
-def test_a_damaged_checkpoint_is_named_with_a_way_out_that_works(tiny, finished, unbroken, name):
-    newest = Run(finished).checkpoints[6]
-    (newest / name).write_bytes((newest / name).read_bytes()[:-9])
-    with pytest.raises(InputError, match=f"{name} is missing or damaged.*Remove .*step_000006"):
-        train(tiny(), finished, resume=True, **RUN)
-    shutil.rmtree(newest)
+def test_a_damaged_checkpoint_is_named_and_kept_and_the_run_goes_back(tiny, finished, unbroken, name, damage, capsys):
+    DAMAGE[damage](Run(finished).checkpoints[6] / name)
     train(tiny(), finished, resume=True, **RUN)
+    assert re.search(r"step_000006.* set aside as step_000006.damaged", capsys.readouterr().err)
+    shutil.rmtree(finished / "checkpoints" / "step_000006.damaged")
     assert outcome(finished) == outcome(unbroken)
+
+
+def test_a_damaged_reference_is_refused_and_nothing_changes(tiny, finished):
+    DAMAGE["zeroed"](Run(finished).checkpoints[0] / "adapter_model.safetensors")
+    before = outcome(finished)
+    with pytest.raises(InputError, match=r"step_000000/adapter_model.safetensors is damaged.*reference"):
+        train(tiny(), finished, resume=True, **RUN)
+    assert outcome(finished) == before
 
 
 @pytest.mark.parametrize("lost", ["checkpoints", "checkpoints/step_000000"])

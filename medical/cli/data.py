@@ -10,7 +10,7 @@ from medical.notes.reporting import read_and_report
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("file", metavar="FILE", help="a CSV, TSV, JSON, JSON Lines or .txt file, or a folder of .txt")
+    parser.add_argument("file", metavar="FILE", help="a CSV, JSON, .xlsx, Parquet or .txt file, or a folder of .txt")
     add_reading_arguments(parser)
 
 

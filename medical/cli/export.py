@@ -10,6 +10,7 @@ from medical.report.exporting import DTYPES, export
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("run", metavar="RUN", help="a run for its best checkpoint, or one checkpoint")
     parser.add_argument("folder", type=Path, metavar="DIR", help="a new or empty folder")
+    parser.add_argument("--base-model", metavar="MODEL", help="where the run's base model is now, if it has moved")
     parser.add_argument(
         "--dtype",
         default="float32",
@@ -19,6 +20,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    checkpoint = export(args.run, args.folder, args.dtype)
+    checkpoint = export(args.run, args.folder, args.dtype, args.base_model)
     print(f"Exported {checkpoint}", file=sys.stderr)
     print(f"Wrote the model to {args.folder.expanduser().resolve()}")

@@ -30,5 +30,7 @@ def conclude(result: minirl.Run) -> None:
         print(f"\nHeld-out notes, before self-play and after step {evaluations[-1]['step']}:")
         print(format_comparison(evaluations[0], evaluations[-1]))
     if (best := result.best) is not None:
-        print(f"Best checkpoint on those notes: {saved[best]}")
+        print(f"Best checkpoint on those notes: {saved.get(best, f'step {best}, which has been deleted')}")
+    if (metrics := result.metrics) and not any(line["trained_episodes"] for line in metrics):
+        print(f"Warning: none of the {len(metrics)} steps had a game to learn from. See {result.folder}/episodes.")
     print(f"Last checkpoint: {saved[max(saved)]}")

@@ -10,6 +10,7 @@ from medical.evaluation.assess import assess
 from medical.evaluation.checking import Finding, check_notes
 from medical.evaluation.metrics import Record, summarise
 from medical.evaluation.models import check_chat_template, find_trained, model_name
+from medical.evaluation.overlap import warn_if_seen
 from medical.evaluation.scorer import Prediction
 from medical.moves.rules import Rules, thinking_budget
 from medical.moves.wording import WORKED
@@ -24,6 +25,7 @@ class ReplyForm:
     max_new_tokens: int = setting(256, "the longest reply", least=1)
     think_tokens: int | None = setting(None, "reasoning is closed after this many; 0 for no limit", least=0)
     direct_chat_no_cot: bool = setting(False, "no reasoning or tags: the reply is the answer")
+    base_model: str | None = setting(None, "where the run's base model is now, if it has moved")
 
     def __post_init__(self) -> None:
         check_settings(self)
@@ -37,8 +39,11 @@ class Assessor:
     rules: Rules
     max_new_tokens: int
     source: str  # the checkpoint or the model
+    run: minirl.Run | None = None
 
     def evaluate(self, file: NoteFile) -> tuple[list[Prediction], Record]:
+        if self.run:
+            warn_if_seen(file.notes, self.run)
         predictions = assess(self.policy.sample, file.notes, self.rules, self.max_new_tokens)
         summary = summarise(file.notes, predictions, file.case_ids)
         del summary["outcomes"]
@@ -61,13 +66,19 @@ def load_assessor(model: Name | minirl.Run, device: str = "auto", **form: Any) -
     rules = trained.rules if trained else Rules(prompts=WORKED)
     rules = replace(rules, think_tokens=budget, direct_chat_no_cot=reply.direct_chat_no_cot)
 
-    files = trained.files() if trained else minirl.find_model(model_name(name))
+    files = trained.files(reply.base_model) if trained else minirl.find_model(model_name(name))
     backend = minirl.Backend.choose(device)
     check_chat_template(files)
-    if reply.max_new_tokens >= files.shape.context:
-        raise InputError(f"--max-new-tokens leaves no room for a note in the model's context of {files.shape.context}.")
+    if reply.max_new_tokens >= files.context:
+        raise InputError(f"--max-new-tokens leaves no room for a note in the model's context of {files.context}.")
     policy = minirl.load(files, adapter=trained.adapter if trained else None, backend=backend)
-    return Assessor(policy, rules, reply.max_new_tokens, str(trained.folder) if trained else files.name)
+    return Assessor(
+        policy,
+        rules,
+        reply.max_new_tokens,
+        str(trained.folder) if trained else files.name,
+        trained.run if trained else None,
+    )
 
 
 def evaluate(model: Name | minirl.Run | Assessor, notes: Name | NoteFile, **options: Any) -> Record:

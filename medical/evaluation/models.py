@@ -1,8 +1,11 @@
 """Models by alias, hub name, folder or run."""
 
 import json
+import warnings
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -67,13 +70,37 @@ class Trained:
             direct_chat_no_cot=bool(self.settings.get("direct_chat_no_cot")),
         )
 
-    def files(self) -> minirl.ModelFiles:
-        """What `adapter` goes on, quantised as it was in training."""
-        if not (model := self.model if self.adapter else str(self.folder)):
+    @property
+    def run(self) -> minirl.Run | None:
+        return minirl.Run(self.folder.parent.parent) if self.settings else None
+
+    def files(self, base: str | None = None) -> minirl.ModelFiles:
+        """What `adapter` goes on, as it was in training. `base` says where that model is now, if it has moved."""
+        if not self.adapter:
+            files = minirl.find_model(self.folder)
+        elif model := base or self.model:
+            files = find_base(self.settings, model, "--base-model")
+        else:
             raise InputError(
-                f'"{self.folder}" names no model. An adapter needs a "base_model_name_or_path" in its config.'
+                f'"{self.folder}" names no model. Give --base-model, or a "base_model_name_or_path" in its config.'
             )
-        return minirl.find_model(model_name(model)).quantized(self.settings.get("quantize"))
+        if clock := self.settings.get("clock"):
+            files.chat.clock = datetime.fromisoformat(clock)
+        return files.quantized(self.settings.get("quantize"))
+
+
+def find_base(saved: Mapping[str, Any], name: str, flag: str) -> minirl.ModelFiles:
+    """The model that the run with the settings `saved` was trained on: that revision, with those weights."""
+    if Path(name).is_absolute() and not Path(name).is_dir():
+        raise InputError(f"The base model {name} is not there. If it has moved, give its folder as {flag}.")
+    name = model_name(name)
+    files = minirl.find_model(name, saved.get("model_revision") if name == saved.get("model") else None)
+    if (weights := saved.get("model_weights")) and files.weights_id() != weights:
+        raise InputError(
+            f"{name} has other weights than the run was trained on, which was {saved['model']}. "
+            f"Give that model as {flag}."
+        )
+    return files
 
 
 def find_trained(name: str) -> Trained | None:
@@ -81,9 +108,10 @@ def find_trained(name: str) -> Trained | None:
     folder = Path(name).expanduser().resolve()
     above = folder.parent.parent if folder.parent.name == "checkpoints" else folder
     run = next((minirl.Run(path) for path in (folder, above) if _is_run(path)), None)
-    if run and run.folder == folder and (saved := run.checkpoints):
-        best = run.best
-        folder = saved[best if best is not None and best in saved else max(saved)]
+    if run and run.folder == folder and run.checkpoints:
+        folder = _chosen_checkpoint(run)
+    if run and run.folder != folder and folder.is_dir() and (damage := run.damage(folder, with_optimizer=False)):
+        raise InputError(f"{damage} Name another of the checkpoints in {folder.parent}.")
     if run and run.folder != folder and run.settings.get("lora_rank") == 0 and (folder / "config.json").is_file():
         return Trained(folder, 0, run.settings.get("model"), run.settings)
     if not (folder / ADAPTER_CONFIG).is_file():
@@ -91,11 +119,25 @@ def find_trained(name: str) -> Trained | None:
             steps = ", ".join(map(str, run.checkpoints)) or "none yet"
             raise InputError(f"There is no checkpoint at {name}. The run has these steps: {steps}.")
         return None
+
     config = _read_object(folder / ADAPTER_CONFIG)
-    rank, model = config.get("r"), config.get("base_model_name_or_path")
+    settings = run.settings if run else {}
+    rank, model = config.get("r"), settings.get("model") or config.get("base_model_name_or_path")
     if not isinstance(rank, int):
         raise InputError(f'{folder / ADAPTER_CONFIG} is not the config of a LoRA: it has no rank, "r".')
-    return Trained(folder, rank, model if isinstance(model, str) and model else None, run.settings if run else {})
+    rank = max([rank, *(config.get("rank_pattern") or {}).values()])
+    return Trained(folder, rank, model if isinstance(model, str) and model else None, settings)
+
+
+def _chosen_checkpoint(run: minirl.Run) -> Path:
+    saved, best = run.checkpoints, run.best
+    if best is None or best in saved:
+        return saved[max(saved) if best is None else best]
+    warnings.warn(
+        f"The best checkpoint of {run.folder}, step {best}, is gone, so its newest is used: step {max(saved)}.",
+        stacklevel=3,
+    )
+    return saved[max(saved)]
 
 
 def _is_run(folder: Path) -> bool:

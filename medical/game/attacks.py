@@ -5,7 +5,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
-from medical.judge.questions import Change, Judge, objection, rule_on
+from medical.game.wording import wording_of
+from medical.judge.decisions import decide
+from medical.judge.questions import Change, Judge, rule_on
 from medical.moves.fouls import foul
 from medical.moves.prompts import attacker_prompt
 from medical.moves.replies import read_completion, sampling_options
@@ -51,7 +53,7 @@ def play_attacks(cases: Sequence[Case], sample: Sample, judge: Judge, rules: Rul
     attacks = [_inspect(*side, reply, rules) for side, group in zip(sides, groups, strict=True) for reply in group]
 
     allowed = [(attack.change, attack.harmful) for attack in attacks if attack.status == "valid" and attack.change]
-    rulings = iter(rule_on(judge, allowed))
+    rulings = iter(rule_on(judge, allowed, wording_of(rules), rules.dropped))
     return [_judged(attack, next(rulings), rules) if attack.status == "valid" else attack for attack in attacks]
 
 
@@ -68,8 +70,5 @@ def _inspect(case: Case, error_type: str | None, completion: Completion, rules: 
 
 
 def _judged(attack: Attack, rulings: Mapping[str, float | None], rules: Rules) -> Attack:
-    if reason := objection(rulings, attack.harmful, rules):
-        return replace(attack, status="forfeited", reason=reason, rulings=rulings)
-    if None in rulings.values():
-        return replace(attack, status="tied", reason="the judge gave no ruling", rulings=rulings)
-    return replace(attack, rulings=rulings)
+    status, reason = decide(rulings, attack.harmful, rules)
+    return replace(attack, status=status, reason=reason, rulings=rulings)

@@ -15,6 +15,7 @@ from medical.game import rewards
 from medical.game.attacks import Attack, play_attacks
 from medical.game.readings import Reading, play_readings
 from medical.judge import Judge
+from medical.judge.decisions import passes
 from medical.moves.replies import was_aided
 from medical.moves.rules import Rules
 from medical.notes import Case, Note
@@ -72,8 +73,8 @@ class MedicalGame:
         return [case for index, case in enumerate(cases) if index not in vanilla]
 
     def _showing(self, attack: Attack) -> Showing | None:
-        note, realism = attack.note, attack.rulings.get("realism") or 0.0
-        return Showing(attack.case.id, note, realism >= self.rules.realism_threshold) if note else None
+        realistic = bool(passes("realism", attack.rulings.get("realism"), self.rules))
+        return Showing(attack.case.id, attack.note, realistic) if attack.note else None
 
     def _vanilla(self, cases: Sequence[Case], made: Sequence[Showing | None]) -> list[Showing]:
         """The labelled pair of each case that was not attacked, or has a side with no valid attack."""

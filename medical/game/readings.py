@@ -4,7 +4,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from medical.game.wording import wording_of
 from medical.judge import Judge, Question, ask_once
+from medical.judge.decisions import passes
 from medical.judge.questions import Rulings
 from medical.moves.fouls import says_the_same
 from medical.moves.prompts import assessor_prompt
@@ -36,10 +38,9 @@ def play_readings(notes: Sequence[Note], sample: Sample, judge: Judge, rules: Ru
     groups = read_each(sample, notes, rules, n=rules.group_size, **frozen)
     replies = [[(each, read_completion(each, rules)) for each in group] for group in groups]
 
-    questions = (
-        _question(note, reply, rules) for note, group in zip(notes, replies, strict=True) for _, reply in group
-    )
-    answers = ask_once(judge, filter(None, questions))
+    moves = [(note, reply) for note, group in zip(notes, replies, strict=True) for _, reply in group]
+    questions = filter(None, (_question(note, reply, rules) for note, reply in moves))
+    answers = {} if "correction" in rules.dropped else ask_once(judge, questions)
 
     return [
         [_reading(note, completion, reply, answers, rules) for completion, reply in group]
@@ -54,9 +55,8 @@ def _reading(note: Note, completion: Completion, reply: Reply | None, answers: R
     question = _question(note, reply, rules)
     if question is None:
         return Reading(completion, reply, right, explained=False, rulings={})
-    p = answers[question]
-    explained = None if p is None else p >= rules.correction_threshold
-    return Reading(completion, reply, right, explained, rulings={"correction": p})
+    rulings = {"correction": answers[question]} if question in answers else {}
+    return Reading(completion, reply, right, passes("correction", rulings.get("correction"), rules), rulings)
 
 
 def _question(note: Note, reply: Reply | None, rules: Rules) -> Question | None:
@@ -65,4 +65,4 @@ def _question(note: Note, reply: Reply | None, rules: Rules) -> Question | None:
     if edit is None or edit.sentence_id != note.error_sentence_id or note.correction is None:
         return None
     copied = not edit.text or says_the_same(edit.text, note.sentences[edit.sentence_id], rules.rules_version)
-    return None if copied else Question("correction", note.correction, edit.text)
+    return None if copied else Question("correction", note.correction, edit.text, wording=wording_of(rules))

@@ -1,6 +1,7 @@
 """Supervised examples for both roles, in the game's own prompts. They teach the form of a move and the labels."""
 
 import random
+import warnings
 from collections.abc import Sequence
 from os.path import commonprefix
 
@@ -11,6 +12,7 @@ from medical.moves.replies import Edit, Reply, write_reply
 from medical.moves.rules import Rules
 from medical.moves.scaffold import ANSWER, END_THINK, THINK
 from medical.notes import Case, Note
+from medical.notes.note import reasoning_of
 from minirl import Example, Message
 
 
@@ -28,22 +30,41 @@ def harmless_edit(note: Note, rng: random.Random, preferred: int | None = None, 
 
 def build_examples(cases: Sequence[Case], rules: Rules) -> list[Example]:
     """For each labelled case: its two notes assessed, its error planted, and a harmless edit. They train together."""
+    _warn_if_one_sided(cases, rules)
     examples = []
     for case in cases:
         if case.flawed is not None and (at := case.flawed.error_sentence_id) is not None:
-            moves = _readings(case.flawed, case.clean, at, rules) + _attacks(case, case.flawed, at, rules)
+            moves = _readings(case, case.flawed, at, rules) + _attacks(case, case.flawed, at, rules)
             examples += [_example(prompt, reply, rules, case.id) for prompt, reply in moves]
     return examples
 
 
-def _readings(flawed: Note, clean: Note, at: int, rules: Rules) -> list[tuple[list[Message], Reply]]:
-    wrong, true = literal(flawed.sentences[at]), literal(clean.sentences[at])
+def _clean_to_teach(case: Case) -> Note:
+    """In MEDEC's layout, a clean row's reasoning is about the twin."""
+    return case.twin if case.twin and reasoning_of(case.twin) else case.clean
+
+
+def _warn_if_one_sided(cases: Sequence[Case], rules: Rules) -> None:
+    flawed = any(reasoning_of(case.flawed) for case in cases)
+    clean = any(reasoning_of(_clean_to_teach(case)) for case in cases)
+    if (flawed or clean) and not rules.reasoning:
+        warnings.warn('The notes have "reasoning", which is not learnt under --direct-chat-no-cot.', stacklevel=3)
+    elif flawed != clean:
+        warnings.warn(
+            f"Only the {'flawed' if flawed else 'clean'} notes have reasoning, so the model may learn that reasoning "
+            'itself decides the verdict. Give both "reasoning" and "clean_reasoning".',
+            stacklevel=3,
+        )
+
+
+def _readings(case: Case, flawed: Note, at: int, rules: Rules) -> list[tuple[list[Message], Reply]]:
+    wrong, true = literal(flawed.sentences[at]), literal(case.clean.sentences[at])
     moves = []
     for note, quote, edit in (
         (flawed, f"{_own(wrong, true)}: wrong.", Edit(at, true)),
-        (clean, f"{_own(true, wrong)}: fine.", None),
+        (_clean_to_teach(case), f"{_own(true, wrong)}: fine.", None),
     ):
-        reasoning = quote if _quotes(rules) else ""
+        reasoning = literal(reasoning_of(note)) or (quote if _quotes(rules) else "")
         moves.append((assessor_prompt(note.sentences, rules.reasoning, rules.prompts), Reply(reasoning, edit)))
     return moves
 

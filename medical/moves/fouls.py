@@ -12,7 +12,7 @@ from medical.moves.prompts import TAG, literal
 from medical.moves.replies import Edit
 from medical.moves.scaffold import CORRECT
 from medical.notes import same_substance
-from medical.notes.substance import _as_seen as as_seen
+from medical.notes.substance import as_seen
 
 VERDICT_WORD = regex.compile(rf"\b{CORRECT}\b", regex.IGNORECASE)
 # What would pass for the start of another sentence: "2: Text" anywhere, and "2. Text" or "2) Text" after a stop.

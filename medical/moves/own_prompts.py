@@ -27,8 +27,9 @@ def _value(name: str, value: Any) -> Any:
     if name in ("error_types", "judge"):
         if not isinstance(value, Mapping):
             raise InputError(f'"{name}" must be a table of names and texts.')
-        key_of = error_type_of if name == "error_types" else str
-        return {key_of(key): _text(f"{name}.{key}", text) for key, text in value.items()}
+        if name == "judge":
+            return dict(value)  # `Wording` checks it
+        return {error_type_of(key): _text(f"{name}.{key}", text) for key, text in value.items()}
     if name.endswith("_examples"):
         if not isinstance(value, list | tuple):
             raise InputError(f'"{name}" must be a list. In TOML, head each example with [[{name}]].')

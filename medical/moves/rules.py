@@ -6,7 +6,7 @@ from typing import Any
 from medical.moves.thresholds import Thresholds
 from medical.moves.wording import PLAIN, Prompts
 from medical.notes import error_type_name
-from minirl import InputError, check_settings, setting
+from minirl import InputError, setting
 
 ERROR_TYPES = (
     "diagnosis",
@@ -47,7 +47,7 @@ class Rules(Thresholds):
             object.__setattr__(self, "error_types", tuple(self.error_types))
         if self.think_tokens is None:  # not given
             object.__setattr__(self, "think_tokens", 0)
-        check_settings(self)
+        Thresholds.__post_init__(self)
         object.__setattr__(self, "error_types", tuple(dict.fromkeys(map(error_type_of, self.error_types))))
         if self.no_attacker_turn and self.no_assessor_turn:
             raise InputError("--no-attacker-turn and --no-assessor-turn exclude each other: nobody would train.")

@@ -4,6 +4,7 @@ The worked examples are model-written, and no clinician has checked them.
 """
 
 from dataclasses import dataclass, field
+from typing import Any
 
 from medical.moves.scaffold import CORRECT
 
@@ -38,7 +39,7 @@ class Prompts:
     error_types: dict[str, str] = field(default_factory=dict, hash=False)  # descriptions, by name
     assessor_examples: tuple[Worked, ...] = ()
     attacker_examples: tuple[Worked, ...] = ()
-    judge: dict[str, str] = field(default_factory=dict, hash=False)  # the questions' templates, by kind
+    judge: dict[str, Any] = field(default_factory=dict, hash=False)  # parts of `medical.judge.Wording`
 
 
 PLAIN = Prompts()

@@ -3,7 +3,7 @@
 import re
 from dataclasses import replace
 
-from medical.notes import medec, pairs
+from medical.notes import medec, pairs, reasoning
 from medical.notes.rows import ID_COLUMNS, Row, column_key
 from minirl import InputError
 
@@ -17,6 +17,7 @@ _NAMES = {
     "error_type": (),
     "game_category": (),
     "error_sentence": (),
+    **dict.fromkeys(reasoning.COLUMNS, ()),
     "corrected_sentence": ("correction",),
     **{name.lower().replace(" ", "_"): () for name in medec.COLUMNS if name != "Corrected Sentence"},
 }

@@ -10,11 +10,11 @@ from medical.notes.grid import title_remarks
 from medical.notes.json_rows import json_rows, looks_like_json
 from medical.notes.parquet import is_parquet, parquet_table
 from medical.notes.rows import Row, Table, column_key
-from medical.notes.rules import Rules
+from medical.notes.rules import ReaderRules
 from medical.notes.workbook import is_workbook, workbook_table
 
 
-def file_table(path: Path, data: bytes, mapping: dict[str, str], encoding: str | None, rules: Rules) -> Table:
+def file_table(path: Path, data: bytes, mapping: dict[str, str], encoding: str | None, rules: ReaderRules) -> Table:
     mapped_keys = set(map(column_key, mapping.values()))
     if is_parquet(data):
         return parquet_table(path, data)
@@ -25,7 +25,7 @@ def file_table(path: Path, data: bytes, mapping: dict[str, str], encoding: str |
     return replace(table, remarks=(f"read as {used}", *table.remarks)) if used else table
 
 
-def _text_table(path: Path, text: str, mapped_keys: set[str], rules: Rules) -> Table:
+def _text_table(path: Path, text: str, mapped_keys: set[str], rules: ReaderRules) -> Table:
     suffix = path.suffix.lower()
     if suffix in (".jsonl", ".json", ".ndjson") or looks_like_json(text):
         return Table(json_rows(path, text, KNOWN_KEYS | mapped_keys))

@@ -4,10 +4,10 @@ from typing import Any
 
 from medical.notes.entry import EMPTY, Entry, clean_entry, flawed_entry
 from medical.notes.error_types import error_type_name
-from medical.notes.note import Note, normalise
+from medical.notes.note import Note, normalise, reasoning_of
 from medical.notes.note_file import NoteFile
 from medical.notes.rows import Row
-from medical.notes.rules import Rules
+from medical.notes.rules import ReaderRules
 from medical.notes.text import repair
 
 
@@ -22,6 +22,8 @@ def _record(note: Note, category: str | None) -> dict[str, Any]:
     }
     if not note.labelled:  # or it would come back as a note known to be clean
         record["labelled"] = False
+    if reasoning := reasoning_of(note):
+        record["reasoning"] = reasoning
     if category:
         record["game_category"] = category
     return record
@@ -31,7 +33,7 @@ def is_listed(row: Row) -> bool:
     return isinstance(row.value("sentences"), list)
 
 
-def listed_entry(row: Row, note_id: str, rules: Rules) -> Entry:
+def listed_entry(row: Row, note_id: str, rules: ReaderRules) -> Entry:
     sentences, index = _sentences(row), row.integer("error_sentence_id")
     correction = normalise(row.text("correction", "corrected_sentence")) or None
     if not sentences:

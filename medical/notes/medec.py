@@ -12,7 +12,7 @@ from medical.notes.entry import Entry, clean_entry, flawed_entry
 from medical.notes.error_types import error_type_name
 from medical.notes.note import Note, normalise
 from medical.notes.rows import Row
-from medical.notes.rules import Rules
+from medical.notes.rules import ReaderRules
 
 COLUMNS = ("Sentences", "Error Flag", "Error Sentence ID", "Corrected Sentence")
 
@@ -43,7 +43,7 @@ def is_numbered(row: Row) -> bool:
     return bool(re.match(r"0\s", row.text("Sentences")))
 
 
-def medec_entry(row: Row, note_id: str, rules: Rules) -> Entry:
+def medec_entry(row: Row, note_id: str, rules: ReaderRules) -> Entry:
     sentences = numbered_sentences(row)
     index = _error_index(row, len(sentences))
     if index is None:

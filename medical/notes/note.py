@@ -30,6 +30,13 @@ class Note:
 
 
 @dataclass(frozen=True)
+class ReasonedNote(Note):
+    """A class apart, since a run knows its cases by their fields, and those of a `Note` must stay as they are."""
+
+    reasoning: str = ""  # why the note is wrong or sound, for the warm start to learn
+
+
+@dataclass(frozen=True)
 class Case:
     """One patient's note in each version that the data holds."""
 
@@ -43,6 +50,10 @@ class Case:
     def seed(self) -> Note:
         """The note that the attacker edits. The twin's style then appears under both labels."""
         return self.twin or self.clean
+
+
+def reasoning_of(note: Note | None) -> str:
+    return note.reasoning if isinstance(note, ReasonedNote) else ""
 
 
 def normalise(text: str) -> str:

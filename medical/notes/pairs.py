@@ -4,7 +4,7 @@ from medical.notes.entry import EMPTY, Entry, clean_entry, flawed_entry
 from medical.notes.error_types import error_type_name
 from medical.notes.note import Note
 from medical.notes.rows import Row
-from medical.notes.rules import Rules
+from medical.notes.rules import ReaderRules
 from medical.notes.sentences import find_swap, split_sentences
 
 FLAWED = ("incorrect_note", "error_note")
@@ -15,7 +15,7 @@ def is_pair(row: Row) -> bool:
     return any(map(row.has, CLEAN)) and (any(map(row.has, FLAWED)) or _is_benign(row))
 
 
-def pair_entry(row: Row, note_id: str, rules: Rules) -> Entry:
+def pair_entry(row: Row, note_id: str, rules: ReaderRules) -> Entry:
     flawed, clean = row.text(*FLAWED), row.text(*CLEAN)
     unchanged = rules.same(flawed, clean)
     # Without the mark, two equal notes may as well both be the flawed one.

@@ -9,12 +9,12 @@ from medical.notes.entry import EMPTY, Entry, clean_entry
 from medical.notes.files import check_size, decode_and_name, read_bytes
 from medical.notes.note import Note
 from medical.notes.rows import Row, Table, first_few
-from medical.notes.rules import Rules
+from medical.notes.rules import ReaderRules
 from medical.notes.sentences import split_sentences
 from minirl import InputError
 
 
-def plain_entry(row: Row, note_id: str, rules: Rules) -> Entry:
+def plain_entry(row: Row, note_id: str, rules: ReaderRules) -> Entry:
     # MEDEC without its labels still has the sentence numbers that a submission must use.
     if medec.is_numbered(row):
         sentences = medec.numbered_sentences(row)
@@ -23,7 +23,7 @@ def plain_entry(row: Row, note_id: str, rules: Rules) -> Entry:
     return clean_entry(Note(note_id, sentences, labelled=False)) if sentences else EMPTY
 
 
-def folder_rows(folder: Path, encoding: str | None, rules: Rules) -> tuple[Table, list[Entry]]:
+def folder_rows(folder: Path, encoding: str | None, rules: ReaderRules) -> tuple[Table, list[Entry]]:
     """A row for each .txt file at any depth, and a skip for each other file. Hidden names are passed over."""
     names = sorted(path.relative_to(folder) for path in _files(folder))
     notes = [name for name in names if name.suffix.lower() == ".txt"]
@@ -54,7 +54,7 @@ def _files(folder: Path) -> list[Path]:
     return found
 
 
-def _file_row(folder: Path, name: Path, encoding: str | None, rules: Rules) -> tuple[Row, str | None]:
+def _file_row(folder: Path, name: Path, encoding: str | None, rules: ReaderRules) -> tuple[Row, str | None]:
     """The row, and its encoding unless that is UTF-8."""
     path = folder / name
     try:

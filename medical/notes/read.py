@@ -12,17 +12,18 @@ from medical.notes.files import check_encoding, read_bytes
 from medical.notes.formats import file_table
 from medical.notes.note import CATEGORIES
 from medical.notes.note_file import NoteFile, gather
+from medical.notes.reasoning import with_reasoning
 from medical.notes.rows import BadRowError, Row, column_key, first_few
-from medical.notes.rules import READER_VERSION, Rules
+from medical.notes.rules import READER_VERSION, ReaderRules
 from medical.notes.twins import comparable_words, join_twins
 from minirl import InputError
 
-_RULES = {1: version_1.RULES, READER_VERSION: Rules()}
+_RULES = {1: version_1.RULES, READER_VERSION: ReaderRules()}
 _CATEGORIES = {column_key(name): name for name in CATEGORIES}
 _LABELLED_LAYOUTS = (*zip(pairs.FLAWED, pairs.CLEAN, strict=True), medec.COLUMNS)
 _NOTE_NAMES = {"text", "error_note", "clean_note", "sentences"}
 
-Reader = Callable[[Row, str, Rules], Entry]
+Reader = Callable[[Row, str, ReaderRules], Entry]
 
 
 def read_notes(
@@ -84,7 +85,7 @@ def _is_for_another_file(mapping: dict[str, str], row: Row) -> bool:
     return bool(_NOTE_NAMES & set(mapping) and not any(map(row.has, mapping.values())) and _labelled_reader(row))
 
 
-def _entries(rows: list[Row], text_chosen: bool, skip_bad_rows: bool, rules: Rules) -> Iterator[Entry]:
+def _entries(rows: list[Row], text_chosen: bool, skip_bad_rows: bool, rules: ReaderRules) -> Iterator[Entry]:
     if not any(_reader(row, text_chosen) for row in rows) and (whole := [row for row in rows if not row.fault]):
         raise InputError(
             f'{whole[0].place}: {_lack(whole[0])}. Notes need a "text" column, or "error_note" and "clean_note", or '
@@ -100,7 +101,7 @@ def _entries(rows: list[Row], text_chosen: bool, skip_bad_rows: bool, rules: Rul
         yield replace(entry, where=row.where or row.path.name)
 
 
-def _entry(row: Row, default_id: str, text_chosen: bool, rules: Rules) -> Entry:
+def _entry(row: Row, default_id: str, text_chosen: bool, rules: ReaderRules) -> Entry:
     reader = _reader(row, text_chosen)
     if not reader:
         raise row.error(row.fault or _lack(row))
@@ -109,6 +110,8 @@ def _entry(row: Row, default_id: str, text_chosen: bool, rules: Rules) -> Entry:
     if written and not category:
         raise row.error(f'"game_category" is {written[:40]!r}, not one of {", ".join(CATEGORIES)}')
     entry = reader(row, row.text(*rules.id_columns) or default_id, rules)
+    if rules.reads_reasoning:
+        entry = with_reasoning(entry, row)
     return replace(entry, case=replace(entry.case, category=category)) if entry.case else entry
 
 

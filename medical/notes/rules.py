@@ -18,7 +18,7 @@ READER_VERSION = 2
 
 
 @dataclass(frozen=True)
-class Rules:
+class ReaderRules:
     detect_encoding: Callable[[bytes], str | None] = detect_encoding
     is_table: Callable[[str, Header], bool] = is_plainly_a_table  # asked of a .txt file
     refuses_stray_quotes: bool = True
@@ -27,3 +27,4 @@ class Rules:
     same: Callable[[str, str], bool] = same_substance
     twin_words: Callable[[str], list[str]] = comparable_words
     twin_may_come_first: bool = True
+    reads_reasoning: bool = True

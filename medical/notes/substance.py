@@ -38,13 +38,13 @@ def same_substance(first: str, second: str) -> bool:
     """
     if first == second:
         return True
-    first, second = _as_seen(first), _as_seen(second)
+    first, second = as_seen(first), as_seen(second)
     all_capitals = first.isupper() or second.isupper()  # then capitals do not mark an abbreviation
     cased = _CASED_AMONG_CAPITALS if all_capitals else _CASED
     return _substance(first, cased) == _substance(second, cased)
 
 
-def _as_seen(text: str) -> str:
+def as_seen(text: str) -> str:
     """One spelling for all that looks alike."""
     if not (text.isascii() and text.isprintable()):
         text = _INVISIBLE.sub("", text)

@@ -6,7 +6,7 @@ from itertools import pairwise
 import ftfy
 
 from medical.notes.csv_rows import Header
-from medical.notes.rules import Rules
+from medical.notes.rules import ReaderRules
 
 _STOP = re.compile(r"""[.!?]["'”\N{RIGHT SINGLE QUOTATION MARK})\]]*$""")
 _NEVER_LAST = re.compile(r"\(?(Drs?|Mrs?|Ms|Prof|St|Fig|[Aa]pprox|vs|cf|e\.g|i\.e)\.")
@@ -49,7 +49,7 @@ def _is_table(text: str, header: Header) -> bool:
     return header.known > 1 or (header.known == 1 and (header.delimiter == "\t" or not header.title_lines))
 
 
-RULES = Rules(
+RULES = ReaderRules(
     detect_encoding=lambda data: ftfy.guess_bytes(data)[1],
     is_table=_is_table,
     refuses_stray_quotes=False,
@@ -58,4 +58,5 @@ RULES = Rules(
     same=lambda first, second: _wording(first) == _wording(second),
     twin_words=lambda text: re.findall(r"\w+", text),
     twin_may_come_first=False,
+    reads_reasoning=False,
 )

@@ -14,7 +14,7 @@ from minirl import InputError
 DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16}
 
 
-def export(run: str, destination: Path, dtype: str = "float32") -> Path:
+def export(run: str, destination: Path, dtype: str = "float32", base_model: str | None = None) -> Path:
     """Returns the checkpoint that was written: a run's best, or the one named."""
     if not (trained := find_trained(run)):
         raise InputError(f"{run} is not a run, or one of its checkpoints.")
@@ -24,7 +24,7 @@ def export(run: str, destination: Path, dtype: str = "float32") -> Path:
     above = next(path for path in folder.parents if path.exists())
     if not (above.is_dir() and os.access(above, os.W_OK)):
         raise InputError(f"{destination} cannot be written: {above} is a file or read-only. Choose another folder.")
-    files, card = trained.files(), model_card(trained, dtype)
+    files, card = trained.files(base_model), model_card(trained, dtype)
 
     policy = minirl.load(files, adapter=trained.adapter, backend=minirl.Backend())  # fp32, so merging rounds nothing
     with minirl.replacing(folder) as unfinished:

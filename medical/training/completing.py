@@ -1,7 +1,7 @@
 """The settings that a user need not repeat: a resumed run's, and an adapter's."""
 
 from collections.abc import Mapping
-from dataclasses import fields
+from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -49,5 +49,5 @@ def _with_adapter(name: str, values: dict[str, Any]) -> dict[str, Any]:
     known = {"attacker": trained.model} | {key: trained.settings.get(key) for key in ("direct_chat_no_cot", "quantize")}
     known = {setting: value for setting, value in known.items() if value is not None}
     if "attacker" in trained.settings:
-        known["prompts"] = trained.rules.prompts
+        known["prompts"] = replace(trained.rules.prompts, judge={})
     return known | values | {"adapter": str(trained.folder), "lora_rank": trained.rank}

@@ -1,5 +1,6 @@
 """What a run reads: the cases to play, those held out, and the supervised examples."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import minirl
@@ -11,15 +12,16 @@ from medical.notes import Case, NoteFile, download_medec
 from medical.notes.reporting import read_and_report
 from medical.training.settings import DataSettings
 from medical.training.sft_file import read_examples
-from medical.training.split import Split, apart_from, hold_out
+from medical.training.split import Split, apart_from
 from minirl import InputError
 
 
-def load_cases(data: DataSettings, seed: int, labelled_only: bool) -> Split:
+def read_cases(data: DataSettings) -> tuple[Sequence[Case], Sequence[Case] | None]:
+    """The cases to train on, and those to hold out if they come apart from them."""
     held_out: tuple[Case, ...] | None = None
     if data.demo and not data.data:
         print(demo.NOTICE)
-        cases, held_out = demo.make_cases(seed)
+        cases, held_out = demo.make_cases(data.split_seed)
     else:
         cases = _read(data.data or download_medec("train"), data)
     if data.eval_data:
@@ -28,23 +30,27 @@ def load_cases(data: DataSettings, seed: int, labelled_only: bool) -> Split:
             raise InputError(f"{data.eval_data} has notes with no label, so it cannot be --eval-data.")
     elif not data.data and not data.demo and data.eval_samples != 0:
         held_out = _read(download_medec("validation"), data)
+    return cases, held_out
 
-    split = hold_out(cases, held_out, data, seed, labelled_only)
+
+def describe_split(split: Split) -> None:
     if split.overlapping:
         print(f"Left out {split.overlapping} training cases that are among the held-out ones too.")
     if not split.held_out:
         print("No cases are held out, so this run cannot tell whether the model gets better. See --eval-data.")
-    return split
 
 
-def load_examples(split: Split, data: DataSettings, rules: Rules) -> list[minirl.Example]:
+def load_examples(split: Split, data: DataSettings, rules: Rules) -> tuple[list[minirl.Example], list[Case]]:
+    """The supervised examples, and the cases that only they come from."""
+    others: list[Case] = []
     if not data.sft_data:
         examples = build_examples(split.training, rules)
-    elif not (examples := read_examples(data.sft_data) or []):
-        examples = build_examples(apart_from(split.held_out, _read(data.sft_data, data)), rules)
+    elif not (examples := read_examples(data.sft_data, rules.reasoning, data.encoding) or []):
+        others = apart_from(split.held_out, _read(data.sft_data, data))
+        examples = build_examples(others, rules)
     if not examples:
         raise InputError("--warm-start-steps and --sft-coef need labelled errors. Give some in --data or --sft-data.")
-    return examples
+    return examples, others
 
 
 def check_held_out(held_out: NoteFile, run: minirl.Run) -> None:
@@ -56,7 +62,7 @@ def check_held_out(held_out: NoteFile, run: minirl.Run) -> None:
 
 
 def _read(path: str | Path, data: DataSettings) -> tuple[Case, ...]:
-    file = read_and_report(path, data)
+    file = read_and_report(path, data, data.reader_version)
     if file.is_medec_test:
         raise InputError(
             f"{path} is MEDEC's test set, which must not train a model or choose a checkpoint. Use it afterwards, "

@@ -22,7 +22,8 @@ OWN_JUDGE = "python:"  # a run records a judge that a program passed to `train` 
 
 @dataclass(frozen=True, kw_only=True)
 class JudgeSettings:
-    judge: str = setting("medgemma-4b", "the judge model: an alias, a hub name, a folder, or its name on the server")
+    # A resume may spell it another way: `train` checks that the judge is the same.
+    judge: str = setting("medgemma-4b", "an alias, a hub name, a folder, or its name on the server", may_change=True)
     judge_quantize: str | None = setting(None, "hold a local judge's weights in 4 bits", choices=("nf4",))
     min_answer_mass: float = setting(0.5, "with less on the two answer words, a ruling is a tie", least=0, most=1)
     judge_think_tokens: int = setting(0, "the judge reasons for up to this many tokens before it answers", least=0)
@@ -40,13 +41,13 @@ class JudgeCheck:
     allow_weak_judge: bool = setting(False, "train even if the judge fails its audit", may_change=True)
 
 
-def find_judge(settings: JudgeSettings) -> minirl.ModelFiles | None:
+def find_judge(settings: JudgeSettings, revision: str | None = None) -> minirl.ModelFiles | None:
     """The judge's files, checked but not loaded. None if it needs none here."""
     if settings.judge_url is not None or settings.judge == FORMULARY_JUDGE:
         return None
     if settings.judge.startswith(OWN_JUDGE):
         raise InputError(f"The run's judge is {settings.judge}. Pass such an object to medical.train as `judge`.")
-    return minirl.find_model(model_name(settings.judge)).quantized(settings.judge_quantize)
+    return minirl.find_model(model_name(settings.judge), revision).quantized(settings.judge_quantize)
 
 
 def open_judge(settings: JudgeSettings, files: minirl.ModelFiles | None, backend: minirl.Backend) -> Judge:

@@ -41,7 +41,7 @@ def observations(episodes: Sequence[Episode]) -> Shares:
         "assessor/flag_rate/clean": [flagged for flawed, flagged in verdicts if not flawed],
         "assessor/malformed": [reading["flagged"] is None for reading in readings],
         "judge/ties": [None in info["rulings"].values() for info in attacks + readings if info["rulings"]],
-        "judge/changed_rate": [p >= 0.5 for attack in ruled if (p := attack["rulings"]["meaning"]) is not None],
+        "judge/changed_rate": [p >= 0.5 for attack in ruled if (p := attack["rulings"].get("meaning")) is not None],
         "detection_sum": [a["terms"]["error_detected"] + fmean(detections[a["readings"]]) for a in played],
         "groups_with_spread": [len(distinct) > 1 for distinct in rewards.values()],
     }

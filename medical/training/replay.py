@@ -13,9 +13,10 @@ from medical.evaluation.models import check_chat_template
 from medical.evaluation.traits import medical_settings
 from medical.notes import Case, NoteFile
 from medical.training.completing import complete
-from medical.training.data import check_held_out, load_cases
+from medical.training.data import check_held_out, read_cases
 from medical.training.judges import OWN_JUDGE, JudgeSettings, find_judge, open_judge
 from medical.training.settings import Settings
+from medical.training.split import split_cases
 from minirl import Backend, InputError, Run
 from minirl.judge import Judge
 
@@ -54,7 +55,7 @@ def held_out_cases(runs: Sequence[Name | Run]) -> list[Case]:
     settings = settings_of(first)
     try:
         with redirect_stdout(sys.stderr):
-            held_out = load_cases(settings, settings.seed, settings.no_attacker_turn).held_out
+            held_out = split_cases(*read_cases(settings), settings).held_out
         check_held_out(NoteFile.of(held_out), first)
     except InputError as error:
         raise InputError(f"The held-out notes of {first.folder} have moved or changed. {way_out}") from error

@@ -1,14 +1,16 @@
 """Everything that `train` can be told, in parts: the model, the data, the judge, the game and the library's config."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
 from typing import Any, Self
 
 from medical.demo import DEMO_SETTINGS
+from medical.game.wording import wording_of
 from medical.moves.own_prompts import prompts_from
 from medical.moves.rules import Rules, thinking_budget
 from medical.moves.wording import PLAIN, WORKED, Prompts
+from medical.notes import READER_VERSION
 from medical.training.judges import JudgeCheck, JudgeSettings
 from medical.training.tables import read_table
 from minirl import Config, InputError, Run, setting
@@ -19,7 +21,7 @@ PRESETS: dict[str, dict[str, Any]] = {
 # The defaults are for an adapter. A step of the same size in every weight would wreck the model.
 FULL_FINE_TUNING: dict[str, Any] = {"learning_rate": 1e-6, "warm_start_learning_rate": 2e-5}
 # What a run that was saved without one of these settings did.
-BEFORE_THE_SETTING: dict[str, Any] = {"rules_version": 1, "prompts": PLAIN}
+BEFORE_THE_SETTING: dict[str, Any] = {"rules_version": 1, "reader_version": 1, "prompts": PLAIN}
 PATHS = ("attacker", "adapter", "judge", "data", "eval_data", "sft_data")  # each may be given as a Path
 
 
@@ -39,8 +41,13 @@ class DataSettings:
     num_samples: int | None = setting(None, "cases drawn from them (default: all)", least=1)
     eval_data: str | None = setting(None, "held-out notes (default: a tenth of the cases)", may_change=True)
     eval_samples: int | None = setting(None, "held-out cases to evaluate on; 0 for none", least=0)
-    sft_data: str | None = setting(None, "examples to mix in, and to warm-start on (default: from --data's labels)")
+    split_seed: int = setting(0, "draws the held-out cases, so that runs with any --seed compare", least=0)
+    sft_data: str | None = setting(
+        None, "examples to mix in, and to warm-start on (default: from --data's labels)", may_change=True
+    )
     columns: str | None = setting(None, "your own column names, as in text=Body,id=MRN")
+    encoding: str | None = setting(None, "of your files, such as cp1252 (default: detected)", may_change=True)
+    reader_version: int = setting(READER_VERSION, "how files become cases; a resumed run keeps its own", choices=(1, 2))
     skip_bad_rows: bool = setting(False, "skip and count the rows that cannot be read")
     demo: bool = setting(False, "a small run on synthetic notes with a rule judge, for a CPU")
 
@@ -87,8 +94,18 @@ class Settings(Rules, Config, JudgeSettings, Inputs, Remembering):
         Config.__post_init__(self)
         object.__setattr__(self, "think_tokens", thinking_budget(self.think_tokens, self.max_new_tokens))
         Rules.__post_init__(self)
+        # The run saves the judge's wording in full, so that it never depends on a later release's.
+        object.__setattr__(self, "prompts", replace(self.prompts, judge=asdict(wording_of(self))))
         if self.group_size == 1 and self.algorithm != "reinforce++":
             raise InputError(f"{self.algorithm} learns nothing from a --group-size of 1. Raise it, or use reinforce++.")
+
+    @property
+    def chosen(self) -> frozenset[str]:
+        """The settings that `train` may not work out for itself. A copy by `replace` is given all, chosen or not."""
+        specs = fields(self)
+        if len(self.given) < len(specs):
+            return self.given
+        return frozenset(spec.name for spec in specs if getattr(self, spec.name) != spec.default)
 
     def _implied(self) -> dict[str, Any]:
         """The defaults that follow from other settings."""
@@ -99,7 +116,8 @@ class Settings(Rules, Config, JudgeSettings, Inputs, Remembering):
             implied["sft_coef"] = 1.0
         if self.resume is True and isinstance(self.out, str | os.PathLike) and _has_run(self.out):
             saved = Run(Path(self.out)).settings
-            implied |= {name: value for name, value in BEFORE_THE_SETTING.items() if name not in saved}
+            before = BEFORE_THE_SETTING | {"split_seed": saved.get("seed", 0)}
+            implied |= {name: value for name, value in before.items() if name not in saved}
         return implied
 
     def _read_prompts(self, base: Prompts) -> None:

@@ -3,9 +3,9 @@
 import random
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Protocol
 
 from medical.notes import Case
-from medical.training.settings import DataSettings, Settings
 from minirl import InputError
 
 MOST_HELD_OUT = 200  # by default, of the training file's cases
@@ -18,17 +18,21 @@ class Split:
     overlapping: int  # training cases that were dropped because they are held out too
 
 
-def split_cases(cases: Sequence[Case], held_out: Sequence[Case] | None, settings: Settings) -> Split:
-    """The split that a run with these settings makes."""
-    return hold_out(cases, held_out, settings, settings.seed, settings.no_attacker_turn)
+class SplitSettings(Protocol):
+    @property
+    def split_seed(self) -> int: ...
+    @property
+    def num_samples(self) -> int | None: ...
+    @property
+    def eval_samples(self) -> int | None: ...
+    @property
+    def no_attacker_turn(self) -> bool: ...
 
 
-def hold_out(
-    cases: Sequence[Case], held_out: Sequence[Case] | None, data: DataSettings, seed: int, labelled_only: bool
-) -> Split:
+def split_cases(cases: Sequence[Case], held_out: Sequence[Case] | None, settings: SplitSettings) -> Split:
     """With no `held_out`, a tenth of the labelled cases are. A short trial (`num_samples`) gets a short evaluation."""
-    rng, wanted = random.Random(f"split {seed}"), data.eval_samples
-    trial = max(8, data.num_samples) if data.num_samples else len(held_out or cases)
+    rng, wanted = random.Random(f"split {settings.split_seed}"), settings.eval_samples
+    trial = max(8, settings.num_samples) if settings.num_samples else len(held_out or cases)
     if held_out is None:
         labelled = [case for case in cases if case.flawed]
         size = min(len(labelled) // 10, MOST_HELD_OUT, trial) if wanted is None else min(wanted, len(labelled))
@@ -42,11 +46,11 @@ def hold_out(
     overlapping = len(cases) - len(training)
     if not training:
         raise InputError("Every case is held out. Give --eval-data other notes than --data, or lower --eval-samples.")
-    if labelled_only:
+    if settings.no_attacker_turn:
         training = [case for case in training if case.flawed]
         if not training:
             raise InputError("--no-attacker-turn plays labelled errors only, and the notes have none.")
-    return Split(rng.sample(training, min(data.num_samples or len(training), len(training))), chosen, overlapping)
+    return Split(rng.sample(training, min(settings.num_samples or len(training), len(training))), chosen, overlapping)
 
 
 def apart_from(held_out: Sequence[Case], cases: Sequence[Case]) -> list[Case]:

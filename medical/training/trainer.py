@@ -4,22 +4,29 @@ import os
 import shlex
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import minirl
 from medical.evaluation import summarise
 from medical.evaluation.assess import assess
-from medical.evaluation.models import check_chat_template
+from medical.evaluation.models import check_chat_template, find_base, find_trained
+from medical.evaluation.overlap import CASES, cases_record, trained_on, warn_if_trained
 from medical.game import MedicalGame
+from medical.game.wording import wording_of
+from medical.judge.audit import EDGES
 from medical.notes import NoteFile
 from medical.training.completing import complete
-from medical.training.data import check_held_out, load_cases, load_examples
+from medical.training.data import check_held_out, describe_split, load_examples, read_cases
 from medical.training.judges import OWN_JUDGE, check_judge, find_judge, open_judge
+from medical.training.lengths import check_lengths, prompt_lengths, widest_limit
 from medical.training.monitor import Monitor
+from medical.training.provenance import JUDGE, check_same_judge, judge_record, judge_revision
 from medical.training.settings import Settings
+from medical.training.split import Split, split_cases
 from minirl import InputError
 from minirl.judge import Judge
 
@@ -28,40 +35,51 @@ def train(
     settings: Settings, judge: Judge | None = None, *, on_step: Callable[[dict[str, Any]], object] | None = None
 ) -> minirl.Run:
     """What the `train` command does. A `judge`, any object with `ask(questions)`, replaces the one in the settings."""
-    given = {name: getattr(settings, name) for name in settings.given}
-    if judge is not None:
-        if not callable(getattr(judge, "ask", None)):
-            raise InputError(f"The judge {judge!r:.80} has no `ask`. To load a model, name it as Settings(judge=...).")
-        given |= {"judge": OWN_JUDGE + type(judge).__name__, "judge_url": None}
-    settings = complete(given)
-
-    # All that can be checked without loading weights or writing a file.
+    settings = complete(_given(settings, judge))
+    chosen = settings.chosen
     minirl.join_ranks()
     backend = minirl.Backend.choose(settings.device, settings.portable, expect_gpu=not settings.demo)
-    split = load_cases(settings, settings.seed, labelled_only=settings.no_attacker_turn)
+    resumed = _resumed(settings)
+
+    # The notes.
+    split = split_cases(*read_cases(settings), settings)
+    describe_split(split)
     held_out = NoteFile.of(split.held_out)
-    examples = load_examples(split, settings, settings) if settings.warm_start_steps or settings.sft_coef else []
-    model = minirl.find_model(settings.attacker).quantized(settings.quantize)
-    judge_model = find_judge(settings) if judge is None else None
+    supervised = settings.warm_start_steps or settings.sft_coef
+    examples, also_taught = load_examples(split, settings, settings) if supervised else ([], [])
+
+    # All that can be checked without loading weights or writing a file.
+    model = _find_policy(settings, resumed)
+    judge_model = find_judge(settings, judge_revision(resumed, settings.judge)) if judge is None else None
     models = [model, *filter(None, [judge_model])]
     for files in models:
         check_chat_template(files)
+    settings = _with_room(settings, split, models, backend, may_widen=resumed is None)
     run = minirl.Run(minirl.preflight(settings, split.training, models, settings.lora_rank, backend))
     check_held_out(held_out, run)
+    cases = run.record(CASES) or cases_record(split.training + also_taught, split.held_out, _inherited(settings))
+    if not settings.demo:  # whose notes are all alike on purpose
+        warn_if_trained(held_out.notes, cases["trained"], "this run or its --adapter")
 
-    print(", ".join(f"{name}: {value}" for name, value in backend.describe().items()))
+    # The judge, and then the policy.
     if judge is None:
         judge = open_judge(settings, judge_model, backend)
-    if not settings.resume:
-        check_judge(judge, split.training, settings, settings, settings.seed)
+    judged_by = judge_record(settings, judge_model, judge)
+    if resumed:
+        check_same_judge(resumed, judged_by, settings.judge)
+        judged_by = (resumed.record(JUDGE) or {}) | judged_by
+    else:
+        audit = partial(check_judge, judge, split.training, settings, settings, settings.seed, chosen)
+        settings = replace(settings, **minirl.from_first(partial(audit, wording_of(settings))))
+        audited = bool(settings.audit_samples) and any(case.flawed for case in split.training)
+        judged_by |= {"audited": audited, "left_to_audit": sorted(EDGES - chosen) if audited else []}
+    if settings.judge_url:  # so that the run names the model that rules, whatever was asked for
+        settings = replace(settings, judge=judged_by["name"])
     # The run that the adapter came from may be gone by now, and this one has its own copy.
     adapter = settings.adapter and run.checkpoints.get(0, settings.adapter)
     policy = minirl.load(model, settings.lora_rank, adapter, backend=backend, seed=settings.seed)
 
-    def evaluate(policy: minirl.Policy) -> dict[str, Any]:
-        predictions = assess(policy.sample, held_out.notes, settings, settings.max_new_tokens)
-        return summarise(held_out.notes, predictions, held_out.case_ids)
-
+    print(", ".join(f"{name}: {value}" for name, value in policy.backend.describe().items()))
     print(f"Training {settings.attacker} on {len(split.training)} cases, in {run.folder}", flush=True)
     with _saying_how_to_resume(run.folder):
         return minirl.train(
@@ -69,11 +87,72 @@ def train(
             MedicalGame(judge, settings),
             split.training,
             replace(settings, out=run.folder),
-            evaluate=evaluate if split.held_out else None,
+            evaluate=partial(_evaluate, held_out, settings) if split.held_out else None,
             supervised=examples,
             observe=Monitor(needs_spread=settings.algorithm != "reinforce++"),
             on_step=on_step,
+            records={CASES: cases, JUDGE: judged_by},
         )
+
+
+def _given(settings: Settings, judge: Judge | None) -> dict[str, Any]:
+    given = {name: getattr(settings, name) for name in settings.given}
+    if judge is None:
+        return given
+    if not callable(getattr(judge, "ask", None)):
+        raise InputError(f"The judge {judge!r:.80} has no `ask`. To load a model, name it as Settings(judge=...).")
+    return given | {"judge": OWN_JUDGE + type(judge).__name__, "judge_url": None}
+
+
+def _resumed(settings: Settings) -> minirl.Run | None:
+    return minirl.Run(Path(settings.out)) if settings.resume and settings.out else None
+
+
+def _find_policy(settings: Settings, resumed: minirl.Run | None) -> minirl.ModelFiles:
+    """On the revision that the resumed run, or the adapter's run, was trained on."""
+    if resumed:
+        files = find_base(resumed.settings, settings.attacker, "--attacker")
+    elif settings.adapter and (trained := find_trained(settings.adapter)):
+        files = find_base(trained.settings, settings.attacker, "--attacker")
+    else:
+        files = minirl.find_model(settings.attacker)
+    return files.quantized(settings.quantize)
+
+
+def _inherited(settings: Settings) -> list[Any]:
+    trained = find_trained(settings.adapter) if settings.adapter and Path(settings.adapter).exists() else None
+    return trained_on(trained.run if trained else None)
+
+
+def _with_room(
+    settings: Settings, split: Split, models: list[minirl.ModelFiles], backend: minirl.Backend, may_widen: bool
+) -> Settings:
+    """Unless the user has set it, the limit on a prompt grows to the longest note that the context and memory allow."""
+    chat, room = models[0].chat, models[0].context - settings.max_new_tokens
+    training, held_out = (prompt_lengths(cases, chat, settings) for cases in (split.training, split.held_out))
+
+    def fits(limit: int) -> bool:
+        with suppress(InputError):  # any other cause is raised by the preflight that follows
+            wider = replace(settings, max_prompt_tokens=limit)
+            return bool(minirl.preflight(wider, split.training, models, settings.lora_rank, backend))
+        return False
+
+    if may_widen and "max_prompt_tokens" not in settings.chosen:
+        edited = [length + settings.max_new_tokens for length in training + held_out]  # an edit can lengthen a note
+        least = settings.max_prompt_tokens
+        settings = replace(settings, max_prompt_tokens=widest_limit(edited, least, room, fits))
+    if room > 0:  # or the preflight says what is wrong
+        check_lengths(training, settings.max_prompt_tokens, room, "training")
+        check_lengths(held_out, settings.max_prompt_tokens if settings.scaffolded else room, room, "held-out")
+    return settings
+
+
+def _evaluate(held_out: NoteFile, settings: Settings, policy: minirl.Policy) -> dict[str, Any]:
+    limit = settings.max_prompt_tokens if settings.scaffolded else None
+    sample = partial(policy.sample, max_prompt_tokens=limit)
+    return summarise(
+        held_out.notes, assess(sample, held_out.notes, settings, settings.max_new_tokens), held_out.case_ids
+    )
 
 
 @contextmanager

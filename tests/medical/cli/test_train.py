@@ -42,7 +42,7 @@ def same_adapter(first, second):
 
 def test_a_run_says_where_it_runs_shows_progress_and_ends_with_before_and_after(trained):
     out, err = trained.printed.out, trained.printed.err
-    assert re.match(r"device: cpu \(\d+ threads\), dtype: float32, kernels: PyTorch, .*decoding: eager", out)
+    assert re.search(r"device: cpu \(\d+ threads\), dtype: float32, kernels: PyTorch, .*decoding: eager", out)
     assert re.search(r"3/3 \[.*<.*assessor reward -?\d.*attacker reward -?\d", err)
     assert "AUC" in out and "before self-play and after step 3" in out and str(trained.run.checkpoints[3]) in out
     assert [line["step"] for line in trained.run.evaluations] == [0, 2, 3]

@@ -113,3 +113,31 @@ def test_a_file_of_notes_is_left_to_the_reader_of_notes(tmp_path):
     (tmp_path / "pairs.jsonl").write_text('{"error_note": "a", "clean_note": "b"}\n')
     (tmp_path / "notes.csv").write_text("text\nShe has a cough.\n")
     assert [read_examples(str(tmp_path / name)) for name in ("pairs.jsonl", "notes.csv", ".")] == [None] * 3
+
+
+PAIR = {
+    "error_note": "She coughs a lot. Aspirin 500 mg is given.",
+    "clean_note": "She coughs a lot. Aspirin 5 mg is given.",
+}
+
+
+def test_a_reasoning_column_is_learnt_and_one_side_alone_is_warned_of(tmp_path):
+    (path := tmp_path / "pairs.jsonl").write_text(
+        json.dumps(PAIR | {"Reasoning": "Too much.", "clean_reasoning": "OK."})
+    )
+    flawed, clean, *attacks = build_examples(read_notes(path).cases, Rules())
+    assert (flawed.prefill, flawed.reply) == ("<think>", "Too much.</think><answer>1: Aspirin 5 mg is given.</answer>")
+    assert clean.reply == "OK.</think><answer>CORRECT</answer>" and "</think>" in attacks[0].prefill
+    assert type(read_notes(path, reader_version=1).cases[0].flawed) is Note
+
+    path.write_text(json.dumps(PAIR | {"reasoning": "Too much."}))
+    with pytest.warns(UserWarning, match="Only the flawed notes"):
+        build_examples(read_notes(path).cases, Rules())
+
+
+def test_the_reasoning_of_a_users_example_goes_before_its_reply(tmp_path):
+    (path := tmp_path / "examples.jsonl").write_text('{"prompt": "0: Well.", "reasoning": "Fine.", "reply": "CORRECT"}')
+    (example,) = read_examples(str(path))
+    assert (example.prefill, example.reply) == ("<think>", "Fine.</think><answer>CORRECT</answer>")
+    with pytest.warns(UserWarning, match="not learnt"):
+        assert read_examples(str(path), reasoning=False)[0].reply == "CORRECT"

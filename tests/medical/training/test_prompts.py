@@ -2,15 +2,20 @@
 
 import json
 import shutil
+from dataclasses import asdict, replace
 from pathlib import Path
 
 import pytest
 
 import minirl
+from medical import Settings
+from medical.game import MedicalGame
+from medical.judge import RELEASED_WORDING, WORDING
 from medical.moves.prompts import assessor_prompt
 from medical.moves.wording import PLAIN, WORKED
 from tests.medical.cli.conftest import alone, world  # noqa: F401
 from tests.medical.cli.world import read_lines, refusal, settings_of, succeeds
+from tests.medical.game.script import HARMFUL, Judge, Model, make_case, of
 from tests.shared import ROOT
 
 OWN = """
@@ -65,9 +70,21 @@ def test_every_later_command_uses_the_runs_own_prompts_when_their_file_is_gone(w
     succeeds("export", "run", "model")
     assert "Find the slip" in (card := Path("model/README.md").read_text()) and "All fits." in card
 
+    Path("other.json").write_text('{"benign": "Reword it."}')
+    assert "other --prompts" in refusal("train", "--resume", "--out", "run", "--prompts", "other.json")
+
+
+def test_the_judge_is_asked_in_the_users_wording_and_never_a_dropped_question():
+    own = {"judge": {"realism": "Real? {first}"}}
+    settings, judge = Settings(prompts=own, drop_questions="fit,correction", group_size=2), Judge()
+    episodes = MedicalGame(judge, settings)([make_case(labelled=False)], Model())
+    assert {question.kind for question in judge.asked} == {"meaning", "realism"}
+    assert [{"role": "user", "content": f"Real? {HARMFUL}"}] in [question.messages for question in judge.asked]
+    assert {episode.bonus for episode in of(episodes, "assessor", "harmful")} == {0.5}
+
 
 def test_a_new_run_has_worked_examples_and_a_released_one_keeps_its_prompts_and_rules(asked, tmp_path):
-    assert (settings_of().prompts, settings_of().rules_version) == (WORKED, 2)
+    assert (settings_of().prompts, settings_of().rules_version) == (replace(WORKED, judge=asdict(WORDING)), 2)
     shutil.copytree(ROOT / "tests" / "fixtures", tmp_path, dirs_exist_ok=True)
     for steps in (3, 4):
         succeeds("train", "--resume", "--out", "medical/run", "--max-steps", steps)
@@ -75,7 +92,7 @@ def test_a_new_run_has_worked_examples_and_a_released_one_keeps_its_prompts_and_
     old, new = (read_lines(Path(f"medical/run/episodes/step_00000{step}.jsonl"))[0]["prompt"] for step in (1, 4))
     assert {len(prompt) for prompt in asked} == {2} and old[:200] == new[:200]
     resumed = settings_of("--resume", "--out", "medical/run")
-    assert (resumed.prompts, resumed.rules_version) == (PLAIN, 1)
+    assert (resumed.prompts, resumed.rules_version) == (replace(PLAIN, judge=asdict(RELEASED_WORDING)), 1)
 
 
 @pytest.mark.parametrize(

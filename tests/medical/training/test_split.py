@@ -23,13 +23,13 @@ def ids(cases):
 
 @given(st.integers(0, 1000))
 def test_a_tenth_of_the_labelled_cases_is_held_out_and_the_rest_trained_on(seed):
-    result = split(seed=seed)
+    result = split(split_seed=seed)
     assert len(result.held_out) == 4 and all(case.flawed for case in result.held_out)
     assert sorted(result.training + result.held_out, key=CASES.index) == CASES
 
 
-def test_the_seed_alone_decides_the_split():
-    assert split(seed=1) == split(seed=1) and ids(split(seed=1).held_out) != ids(split(seed=2).held_out)
+def test_the_split_seed_alone_decides_the_split():
+    assert split(seed=1) == split(seed=2) and ids(split(split_seed=1).held_out) != ids(split(split_seed=2).held_out)
 
 
 def test_a_held_out_note_under_another_id_or_sentence_split_is_not_trained_on():

@@ -1,0 +1,42 @@
+"""Which judge a run has, by what it is and not by what it is called, so that a resume cannot swap it in silence."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import minirl
+from medical.evaluation.models import ALIASES
+from medical.training.judges import JudgeSettings
+from minirl import InputError
+from minirl.judge import Judge
+
+JUDGE = "judge.json"  # in a run's folder
+
+
+def judge_record(settings: JudgeSettings, files: minirl.ModelFiles | None, judge: Judge | None) -> dict[str, Any]:
+    """A local judge is known by its weights, and a server's by the name that the server gives."""
+    if files is not None:
+        return {"name": files.name, "weights": files.weights_id(), "revision": files.commit}
+    served = getattr(judge, "name", None) if settings.judge_url else None
+    return {"name": served or settings.judge, "weights": None, "revision": None}
+
+
+def judge_revision(run: minirl.Run | None, asked_for: str) -> str | None:
+    saved = (run.record(JUDGE) if run else None) or {}
+    return saved.get("revision") if saved.get("name") == ALIASES.get(asked_for.lower(), asked_for) else None
+
+
+def check_same_judge(run: minirl.Run, record: Mapping[str, Any], asked_for: str) -> None:
+    """A run that has no record is held to the name that it was given."""
+    saved = run.record(JUDGE)
+    if saved is None:
+        same, name = asked_for == run.settings["judge"], run.settings["judge"]
+    elif saved["weights"] and record["weights"]:
+        same, name = saved["weights"] == record["weights"], saved["name"]
+    else:
+        same, name = saved["name"] == record["name"], saved["name"]
+    if not same:
+        now = "its weights have changed" if name == record["name"] else f"this one is {record['name']}"
+        raise InputError(
+            f"{run.folder} was started with the judge {name}, and {now}. Give it that --judge or --judge-url, or "
+            "start a new run from this one with --adapter."
+        )

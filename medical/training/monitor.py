@@ -91,7 +91,8 @@ class Monitor:
             "one verdict": (
                 max(flags, 1 - flags) >= NEARLY_ALWAYS,
                 f"The assessor answers {'error' if flags > 0.5 else 'CORRECT'} on {max(flags, 1 - flags):.0%} of "
-                "notes. It has probably collapsed: lower --learning-rate, raise --kl-coef, or add --warm-start-steps.",
+                "notes. It has probably collapsed: lower --learning-rate, raise --kl-coef with --keep-tied-groups, "
+                "or add --warm-start-steps.",
             ),
             "one ruling": (
                 max(changed, 1 - changed) >= NEARLY_ALWAYS,
@@ -122,7 +123,7 @@ class Monitor:
             "diversity": (
                 diversity < self.best_diversity / 2,
                 f"Attack diversity has fallen from {self.best_diversity:.2f} to {diversity:.2f}. The attacker has "
-                "probably found one trick: raise --kl-coef or --temperature.",
+                "probably found one trick: raise --temperature, or --kl-coef with --keep-tied-groups.",
             ),
             "no spread": (
                 self.needs_spread and mean["groups_with_spread"] == 0,

@@ -32,7 +32,7 @@ def test_a_run_folder_explains_itself(tiny, tmp_path):
         *(f"checkpoints/step_{step:06d}/{name}" for step in (0, 2, 3) for name in checkpoint),
     }
     assert len({(tmp_path / name).stat().st_mode for name in files(tmp_path)}) == 1
-    wanted = {"format_version": 1, "model": str(tiny()), "lora_rank": 2, "batch_size": 2, "kl_estimator": "k3"}
+    wanted = {"format_version": 2, "model": str(tiny()), "lora_rank": 2, "batch_size": 2, "kl_estimator": "k3"}
     assert run.settings | wanted == run.settings
     assert run.settings["versions"]["torch"] == torch.__version__ and run.settings["backend"]["dtype"] == "float32"
     assert [(line["step"], line["balanced_accuracy"]) for line in run.evaluations] == [(0, 0.1), (2, 0.2), (3, 0.3)]

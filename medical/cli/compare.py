@@ -20,10 +20,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--data", metavar="FILE", help="evaluate the best checkpoints on these (default: each run's last evaluation)"
     )
     parser.add_argument("--device", default="auto", choices=("auto", "cpu", "cuda"))
-    add_output_arguments(parser, "comparison.html")
+    add_shared_arguments(parser, "comparison.html")
 
 
-def add_output_arguments(parser: argparse.ArgumentParser, page: str) -> None:
+def add_shared_arguments(parser: argparse.ArgumentParser, page: str) -> None:
+    parser.add_argument("--base-model", metavar="MODEL", help="where the runs' base model is now, if it has moved")
     parser.add_argument("--page", type=Path, metavar="FILE", help=f"a new file (default: {page})")
     parser.add_argument("--json", action="store_true", help="print one JSON object in place of the table")
     add_reading_arguments(parser)
@@ -34,6 +35,6 @@ def run(args: argparse.Namespace) -> None:
     if args.data is not None:
         file = read_and_report(args.data, args)
         check_labelled(file, args.data)
-    comparison = compare_runs(args.runs, file, args.device)
+    comparison = compare_runs(args.runs, file, args.device, args.base_model)
     print(json.dumps(comparison) if args.json else format_experiment(comparison))
     print(f"Wrote the page to {write_comparison(comparison, page)}", file=sys.stderr)

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from contextlib import redirect_stdout
 from dataclasses import dataclass, replace
 
-from medical.cli.compare import add_output_arguments
+from medical.cli.compare import add_shared_arguments
 from medical.cli.flags import add_flags, given
 from medical.cli.new_files import new_file
 from medical.evaluation.cross_play import MatchSettings, SecondJudge, cross_play
@@ -36,8 +36,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--assessor", action="append", default=[], metavar="MODEL", help="another model to assess; may be repeated"
     )
+    parser.add_argument("--own-judge", metavar="MODEL", help="the runs' own judge, if it has moved")
     parser.add_argument("--own-judge-url", metavar="URL", help="the server of the runs' own judge, if it has moved")
-    add_output_arguments(parser, "cross-play.html")
+    add_shared_arguments(parser, "cross-play.html")
     add_flags(parser, "the match", MatchSettings)
     add_flags(parser, "the second judge (there is none without --judge or --judge-url)", SecondJudgeSettings)
 
@@ -51,7 +52,8 @@ def run(args: argparse.Namespace) -> None:
     if not has_second and (unused := sorted(chosen.keys() - {"device"})):
         raise InputError(f"{flag(unused[0])} is for a second judge. Give one as --judge or --judge-url.")
 
-    players = players_of(args.runs, judge_url=args.own_judge_url, device=settings.device)
+    moved = {"judge_url": args.own_judge_url, "base_model": args.base_model}
+    players = players_of(args.runs, args.own_judge, device=settings.device, **moved)
     cases = held_out_cases(args.runs) if args.data is None else read_and_report(args.data, args).cases
     second = _second_judge(settings, cases, args) if has_second else None
     result = cross_play(players, cases, args.assessor, second, device=settings.device, **match)

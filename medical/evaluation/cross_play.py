@@ -48,6 +48,7 @@ class Player:
     rules: Rules
     sampling: Mapping[str, Any]
     judge: Callable[[], Judge]  # opens it
+    base_model: str | None = None  # where it is, if it has moved
 
 
 @dataclass(frozen=True)
@@ -85,15 +86,15 @@ def cross_play(
 ) -> Record:
     """What the `cross-play` command prints. `players_of` gives the players, and `match` is `MatchSettings`."""
     settings = MatchSettings(**match)
-    readers = [player.checkpoint for player in players] + list(assessors)
-    for reader in readers:
+    readers = [(player.checkpoint, player.base_model) for player in players] + [(each, None) for each in assessors]
+    for reader, base_model in readers:
         if isinstance(reader, str | os.PathLike):
-            check_model(reader)
+            check_model(reader, base_model)
     cases = random.Random(settings.seed).sample(list(cases), min(settings.num_samples, len(cases)))
     attacks = [_attack(player, cases, settings, second, device) for player in players]
 
     notes = list(dict.fromkeys(note for own in attacks for note in own.valid))
-    columns = [dict(zip(notes, _read(reader, notes, device), strict=True)) for reader in readers]
+    columns = [dict(zip(notes, _read(reader, base, notes, device), strict=True)) for reader, base in readers]
     return {
         "cases": len(cases),
         "assessors": [player.name for player in players] + list(map(_name, assessors)),
@@ -107,7 +108,7 @@ def _attack(
 ) -> Attacks:
     print(f"Attacking with {player.name}", file=sys.stderr)
     judge = player.judge()  # before the policy, which plans for the memory that is left
-    policy = load_assessor(player.checkpoint, device).policy
+    policy = load_assessor(player.checkpoint, device, base_model=player.base_model).policy
     policy.random.seed(settings.seed)
     random.seed(settings.seed)  # the game draws each case's error type from it
     rules = replace(player.rules, group_size=settings.group_size)
@@ -128,13 +129,13 @@ def _name(reader: Name | Reader) -> str:
     return os.fspath(reader) if isinstance(reader, str | os.PathLike) else reader.source
 
 
-def _read(reader: Name | Reader, notes: Sequence[Note], device: str) -> list[Prediction]:
+def _read(reader: Name | Reader, base_model: str | None, notes: Sequence[Note], device: str) -> list[Prediction]:
     if not notes:
         return []
     print(f"Assessing {len(notes)} notes with {_name(reader)}", file=sys.stderr)
     if not isinstance(reader, str | os.PathLike):
         return reader.read(notes)
-    assessor = load_assessor(reader, device)
+    assessor = load_assessor(reader, device, base_model=base_model)
     return assess(assessor.policy.sample, notes, assessor.rules, assessor.max_new_tokens)
 
 

@@ -18,11 +18,16 @@ from minirl import InputError, Run, find_model
 COSTS = ("sampled_tokens", "packed_tokens", "seconds")
 
 
-def compare_runs(runs: Sequence[Name | Run], notes: Name | NoteFile | None = None, device: str = "auto") -> Record:
+def compare_runs(
+    runs: Sequence[Name | Run],
+    notes: Name | NoteFile | None = None,
+    device: str = "auto",
+    base_model: str | None = None,
+) -> Record:
     """What the `compare` command prints. Each arm is set against the first run's.
 
     With `notes`, each run's best checkpoint is evaluated on them. Without, each run's last evaluation counts: its best
-    one is flattered by having been chosen on those same notes.
+    one is flattered by having been chosen on those same notes. `base_model` is where their base is, if it has moved.
     """
     if isinstance(runs, str | os.PathLike | Run) or not runs:
         raise InputError("Give the runs to compare as a list of one or more.")
@@ -37,10 +42,10 @@ def compare_runs(runs: Sequence[Name | Run], notes: Name | NoteFile | None = Non
         file = notes if isinstance(notes, NoteFile) else read_notes(os.fspath(notes))
         check_labelled(file, "The file" if isinstance(notes, NoteFile) else notes)
         for run in opened:
-            check_model(run.folder)
+            check_model(run.folder, base_model)
     arms = arms_of(opened, by_best=file is not None)
 
-    summaries = [{seed: _summary(run, file, device) for seed, run in arm.runs.items()} for arm in arms]
+    summaries = [{seed: _summary(run, file, device, base_model) for seed, run in arm.runs.items()} for arm in arms]
     figures = [figures_of(by_seed) for by_seed in summaries]
     first = next(iter(summaries[0].values()))
     return {
@@ -51,10 +56,10 @@ def compare_runs(runs: Sequence[Name | Run], notes: Name | NoteFile | None = Non
     }
 
 
-def check_model(name: Name) -> None:
+def check_model(name: Name, base_model: str | None = None) -> None:
     """Without loading weights, so that the last model's fault is not found after hours of work on the others."""
     trained = find_trained(os.fspath(name))
-    check_chat_template(trained.files() if trained else find_model(model_name(os.fspath(name))))
+    check_chat_template(trained.files(base_model) if trained else find_model(model_name(os.fspath(name))))
 
 
 def _check_same_held_out(runs: Sequence[Run]) -> None:
@@ -71,10 +76,10 @@ def _check_same_held_out(runs: Sequence[Run]) -> None:
             )
 
 
-def _summary(run: Run, file: NoteFile | None, device: str) -> Record:
+def _summary(run: Run, file: NoteFile | None, device: str, base_model: str | None) -> Record:
     if file is None:
         return run.evaluations[-1]
-    assessor = load_assessor(run, device)
+    assessor = load_assessor(run, device, base_model=base_model)
     print(f"Evaluating {assessor.source}", file=sys.stderr)
     predictions, _ = assessor.evaluate(file)
     return summarise(file.notes, predictions, file.case_ids)

@@ -15,7 +15,7 @@ from medical.notes import normalise
 from medical.notes.files import check_encoding, read_bytes
 from medical.notes.formats import file_table
 from medical.notes.rows import Row, column_key, first_few
-from medical.notes.rules import Rules
+from medical.notes.rules import ReaderRules
 from minirl import InputError
 
 _ITEM = re.compile(r"item-([0-9]{1,9})-([0-9a-f]{6})([0-9a-f]{4})")
@@ -66,7 +66,7 @@ def _rows(path: Path, encoding: str | None) -> list[Row]:
     if encoding:
         check_encoding(encoding)
     columns = [*SHOWN, *(column for column, _ in ASKED.values())]
-    rows = file_table(path, read_bytes(path), {column: column for column in columns}, encoding, Rules()).rows
+    rows = file_table(path, read_bytes(path), {column: column for column in columns}, encoding, ReaderRules()).rows
     for row in rows:
         if row.fault:
             raise row.error(row.fault)

@@ -15,10 +15,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from medical.evaluation.attacks import ValidAttack
-from medical.evaluation.table import printable
 from medical.judge.questions import BLANK
 from medical.notes.text import repair
-from minirl import InputError, replacing
+from minirl import InputError, printable, replacing
 
 SHOWN = ("Item", "Note", "Version A", "Version B")
 CHOICES = ("A", "B", "both", "neither")

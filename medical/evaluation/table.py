@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from medical.evaluation.metrics import METRICS, Record, compare
+from minirl import printable
 
 LABELS = {
     "flag_accuracy": "Flag accuracy",
@@ -111,8 +112,3 @@ def aligned(rows: list[list[str]], labels: int = 1) -> str:
     pads = [str.ljust] * labels + [str.rjust] * (len(widths) - labels)
     lines = ("   ".join(pad(cell, width) for pad, cell, width in zip(pads, row, widths, strict=True)) for row in rows)
     return "\n".join(line.rstrip() for line in lines)
-
-
-def printable(text: str) -> str:
-    """With control characters spelt out, so that a user's text cannot redraw the terminal."""
-    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)

@@ -15,7 +15,7 @@ CIRCUMSTANCES = {
 }
 # Files and models count by what is in them, as far as the run records that, and not by where they lie.
 BY_CONTENT = {"attacker", "model", "model_weights", "model_revision", "judge"}
-BY_CONTENT |= {"data", "tasks", "sft_data", "supervised", "eval_data"}
+BY_CONTENT |= {"data", "tasks", "sft_data", "supervised", "eval_data", "encoding"}
 CHOOSING = ("eval_every", "keep_best")  # which checkpoint is the best
 LONGEST_VALUE = 60  # characters, in a name
 
@@ -30,6 +30,8 @@ def traits_of(run: Run, by_best: bool) -> dict[str, Trait]:
     """`by_best` says that the run is to be measured at its best checkpoint, not at its last evaluation."""
     settings, judge = medical_settings(run), judge_record(run)
     ignored = CIRCUMSTANCES | BY_CONTENT | {"seed", "keep_best"}
+    if _split_by_seed(settings):
+        ignored.add("split_seed")
     if by_best:
         ignored -= set(CHOOSING)
     if settings.get("lr_schedule", "constant") != "constant":  # the rate then follows the planned length
@@ -49,11 +51,7 @@ def medical_settings(run: Run) -> Record:
 
 def judge_record(run: Run) -> Record:
     """Empty for a run that has none."""
-    path = run.folder / "judge.json"
-    try:
-        return json.loads(path.read_bytes()) if path.exists() else {}
-    except ValueError as error:
-        raise InputError(f"{path} is damaged: {error}.") from error
+    return run.record("judge.json") or {}
 
 
 def steps_trained(run: Run) -> int:
@@ -85,14 +83,19 @@ def _models(settings: Record, judge: Record) -> dict[str, Trait]:
 
 
 def _notes(run: Run) -> dict[str, Trait]:
-    """In a run with no --split-seed the hashes follow from the seed, so only the paths are left to go by."""
+    """Where the hashes follow from the seed, only the paths are left to go by."""
     settings = run.settings
     held_out = [line["outcomes"]["digest"] for line in run.evaluations[:1]]
     hashes = {"data": settings.get("tasks"), "sft_data": settings.get("supervised"), "eval_data": held_out}
     traits = {name: _setting(name, settings[name]) for name in hashes}
-    if "split_seed" not in settings:
+    if _split_by_seed(settings):
         return traits
     return {name: Trait(digest(hashes[name]), trait.label) for name, trait in traits.items()}
+
+
+def _split_by_seed(settings: Record) -> bool:
+    """So it is in a run of the first release, whose resume writes its seed down as its --split-seed."""
+    return settings.get("reader_version", 1) == 1 and settings.get("split_seed", settings["seed"]) == settings["seed"]
 
 
 def _steps(run: Run, by_best: bool) -> Trait:

@@ -13,6 +13,7 @@ from medical.evaluation.cross_play_table import format_cross_play
 from medical.moves.rules import Rules
 from medical.report import write_cross_play
 from medical.training import replay
+from minirl import Run
 from tests.medical.cli.world import refusal, succeeds
 from tests.medical.game.script import FIX, PASS, PLANT, Judge, Model, honest, make_case, says
 from tests.medical.report.runs import Page
@@ -35,12 +36,12 @@ MODELS = {
 
 @pytest.fixture
 def scripted(monkeypatch):
-    def load(name, device):
+    def load(name, device, base_model):
         policy = SimpleNamespace(sample=MODELS[str(name)], random=SimpleNamespace(seed=lambda seed: None))
         return SimpleNamespace(policy=policy, rules=Rules(), max_new_tokens=9)
 
     monkeypatch.setattr(playing, "load_assessor", load)
-    monkeypatch.setattr(playing, "check_model", lambda name: None)
+    monkeypatch.setattr(playing, "check_model", lambda *names: None)
     players = [Player(f"<b>{name}", Path(name), Rules(), {}, lambda: LAX) for name in ("early", "late")]
     return lambda *more: cross_play(players, [make_case(number) for number in range(9)], *more, num_samples=5)
 
@@ -97,3 +98,15 @@ def test_a_released_run_plays_and_mistakes_are_refused_before_any_work(tmp_path,
     notes = Path("medical/notes.jsonl")
     notes.write_text(notes.read_text().replace(" has ", " had "))
     assert "have moved or changed" in refusal("cross-play", "medical/run")
+
+
+def test_a_moved_judge_or_base_model_can_be_pointed_to_but_not_swapped(world, trained):
+    run = Run(shutil.copytree(trained.folder, "run"))
+    (run.folder / "config.json").write_text(json.dumps(run.settings | {"judge": "/gone/judge", "model": "/gone/base"}))
+    words = ["cross-play", run.checkpoints[3], "--num-samples", 1, "--group-size", 1]
+    assert "give --own-judge" in refusal(*words)
+    assert "as --base-model" in refusal(*words, "--own-judge", world.judge)
+    words += ["--base-model", world.model]
+    assert "not the judge that it was trained with" in refusal(*words, "--own-judge", world.model)
+    assert "Attacker 1" in succeeds(*words, "--own-judge", world.judge).out
+    succeeds("compare", run.folder, "--data", world.data, "--base-model", world.model)

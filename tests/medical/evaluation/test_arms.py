@@ -90,11 +90,14 @@ def test_how_the_best_checkpoint_is_chosen_counts_only_where_that_one_is_measure
     assert names({}, {"eval_every": 1}, by_best=True) == ["--eval-every 20", "--eval-every 1"]
 
 
-def test_without_a_split_seed_the_hashes_follow_from_the_seed(tmp_path):
-    runs = [make_arm_run(tmp_path / str(seed), 9, seed, recorded={"tasks": seed}) for seed in (1, 2)]
-    assert len(arms_of(runs)) == 2
+@pytest.mark.parametrize("resumed", [False, True])
+def test_in_released_runs_the_split_and_its_hashes_follow_from_the_seed(tmp_path, resumed):
+    runs = [make_arm_run(tmp_path / str(n), 9, n, recorded={"tasks": n, "split_seed": n}) for n in (1, 2)]
+    assert [arm.name for arm in arms_of(runs)] == ["--split-seed 1", "--split-seed 2"]
     for run in runs:
-        settings = {name: value for name, value in run.settings.items() if name != "split_seed"}
+        settings = run.settings | {"reader_version": 1}
+        if not resumed:
+            del settings["split_seed"], settings["reader_version"]
         (run.folder / "config.json").write_text(json.dumps(settings))
     assert [list(arm.runs) for arm in arms_of(runs)] == [[1, 2]]
 

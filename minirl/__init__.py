@@ -7,7 +7,7 @@ import minirl.moved  # noqa: F401  (first, so that it sees every other module lo
 from minirl import judge
 from minirl.backend import Backend, FastPathWarning
 from minirl.config import Config, check_settings, flag, setting
-from minirl.distributed import from_first, join_ranks
+from minirl.distributed import from_first, join_ranks, together
 from minirl.episode import Budget, Completion, Episode, Example, Form, Game, Message, Prompt, Sample
 from minirl.errors import InputError
 from minirl.games import batched, multi_turn, single_turn
@@ -17,7 +17,7 @@ from minirl.planning import preflight
 from minirl.policy import Policy, load
 from minirl.runs.disk import replacing
 from minirl.runs.folder import Run
-from minirl.runs.showing import printable
+from minirl.terminal import printable
 from minirl.trainer import train
 
 __all__ = [
@@ -52,5 +52,6 @@ __all__ = [
     "replacing",
     "setting",
     "single_turn",
+    "together",
     "train",
 ]

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 
 from minirl.errors import InputError
 from minirl.runs.folder import Run
-from minirl.runs.showing import printable, show
+from minirl.runs.showing import show
+from minirl.terminal import printable
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

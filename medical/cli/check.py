@@ -16,7 +16,7 @@ from medical.evaluation.assessor import ReplyForm
 from medical.evaluation.checking import Finding
 from medical.notes import normalise
 from medical.notes.reporting import read_and_report
-from minirl import InputError
+from minirl import InputError, printable
 
 NOTICE = "This is a research tool, not for clinical decisions. It misses errors, and proposes wrong corrections."
 CONFIDENCE = (
@@ -74,5 +74,4 @@ def format_findings(findings: Sequence[Finding]) -> str:
 
 
 def _printable(text: str) -> str:
-    """One line, with control characters spelt out, so that a note or a model cannot redraw the terminal."""
-    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in normalise(text))
+    return printable(normalise(text))

@@ -3,7 +3,6 @@
 import unicodedata
 from collections import Counter
 from collections.abc import Sequence
-from difflib import SequenceMatcher
 
 import regex
 
@@ -17,8 +16,12 @@ from medical.notes.substance import as_seen
 VERDICT_WORD = regex.compile(rf"\b{CORRECT}\b", regex.IGNORECASE)
 # What would pass for the start of another sentence: "2: Text" anywhere, and "2. Text" or "2) Text" after a stop.
 NUMBERING = regex.compile(r"(?<![\d/:])\d{1,3}\s*:\s*(?=[^\d\s])|(?:^|[.!?]\s*\b(?<!\d\.))\d{1,3}[:.)]\s")
+# Also where it hides behind an underscore or a hyphen.
+HIDDEN_VERDICT = regex.compile(r"(?<!\p{L})" + r"[^\p{L}\s]?".join(CORRECT) + r"(?!\p{L})", regex.IGNORECASE)
+ORNAMENT = regex.compile(r"(?![+<=>±°\N{MULTIPLICATION SIGN}←-↓\N{MINUS SIGN}≤≥]|[~^]\d)\p{S}")
 CLINICAL_GREEK = "\N{GREEK SMALL LETTER ALPHA}\N{GREEK SMALL LETTER GAMMA}"  # they look Latin, and belong in notes
-NEAR_COPY = 0.6  # of the words, in order
+LAST_EVERYDAY_LATIN = 0x24F  # after it come phonetic letters and small capitals
+NEAR_COPY = 0.6  # of the words, in any order
 
 
 def foul(sentences: Sequence[str], edit: Edit, rules_version: int = 2) -> str | None:
@@ -50,9 +53,11 @@ def _trick(sentences: Sequence[str], edit: Edit) -> str | None:
     before, after = as_seen(original), as_seen(edit.text)
     if _disguised(edit.text, " ".join(sentences)):
         return "it holds an invisible or a look-alike character"
+    if says_the_same(ORNAMENT.sub("", original), ORNAMENT.sub("", edit.text)):
+        return "it changes only case, spacing or punctuation"
     if len(_words(after)) <= 2:
         return "the sentence is a fragment of one or two words"
-    if TAG.search(after) or _brings_in(VERDICT_WORD, before, after):
+    if TAG.search(after) or _brings_in(HIDDEN_VERDICT, before, after):
         return "it holds a tag, a line break or the verdict word"
     if len(NUMBERING.findall(after)) > len(NUMBERING.findall(before)):
         return "it holds a second sentence number"
@@ -74,6 +79,8 @@ def _disguised(text: str, note: str) -> bool:
         seen = as_seen(f"({character})")[1:-1]
         if not seen and not unicodedata.combining(character):
             return True
+        if _script(character) in ("LATIN", "MODIFIER") and not seen.isascii() and ord(character) > LAST_EVERYDAY_LATIN:
+            return True
         passes_for_latin = (character.isalpha() or character.isdecimal()) and seen.isascii() and seen.isalnum()
         if passes_for_latin and _script(character) not in scripts:
             return True
@@ -85,17 +92,18 @@ def _script(character: str) -> str:
 
 
 def _copies(edit: list[str], other: list[str], original: list[str]) -> bool:
-    """Whether the edit is nearly the other sentence and more like it than like its own, or has taken it in whole."""
+    """Whether the edit is nearly the other sentence and more like it than like its own, or one is inside the other."""
 
     def likeness(words: list[str]) -> float:
-        return SequenceMatcher(None, edit, words, autojunk=False).ratio()
+        return 2 * (Counter(edit) & Counter(words)).total() / (len(edit) + len(words))
 
-    def holds_other(words: list[str]) -> bool:
-        return f" {' '.join(other)} " in f" {' '.join(words)} "
+    def holds(whole: list[str], part: list[str]) -> bool:
+        return len(part) > 3 and f" {' '.join(part)} " in f" {' '.join(whole)} "
 
     if likeness(other) >= NEAR_COPY and likeness(other) > likeness(original):
         return True
-    return len(other) > 3 and holds_other(edit) and not holds_other(original)
+    takes_it_in = holds(edit, other) and not holds(original, other)
+    return takes_it_in or (holds(other, edit) and not holds(original, edit))
 
 
 def _words(text: str) -> list[str]:

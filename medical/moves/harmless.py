@@ -109,14 +109,21 @@ _RULES = tuple(
 )
 
 
-# An abbreviation that is part of a longer name is not the thing itself: "GM CSF", "anti TSH", "BP 180 antigen".
-_NAME_BEFORE = re.compile(r"(?:\b(?!A\b)[A-Z][A-Z0-9]*|\b(?i:anti|non))\s+$|[\u2010-\u2015\u2212]$")
-_NAME_AFTER = re.compile(r"[\u2010-\u2015\u2212]|\s+(?:[A-Z]{2}|\d*\s*(?:antigen|flap|gene|\d[A-Z])|\d\b(?![.,]\d))")
-# Only after these is IV a route. After a noun it is a numeral: "stage IV", "factor IV", "Mallampati IV".
-_BEFORE_A_ROUTE = re.compile(
-    r"(?:^|[,;:]|\b(?:and|or|of|on|with|for|after|given|receive[sd]|receiving|start(?:s|ed)?|need(?:s|ed)?))\s*$", re.I
+# An abbreviation that is part of a longer name is not the thing itself: "GM CSF", "ALT flap", "stage IV". So those
+# that often are, are spelled out only between words that cannot belong to a name.
+_IN_MANY_NAMES = ("IV", "CSF", "ALT", "AST", "ESR", "TSH")
+_NAME_GOES_ON = re.compile(r"[\u2010-\u2015\u2212]|\s+\d*\s*(?:antigen|antibod|gene)")
+_FREE_BEFORE = re.compile(
+    r"(?:^|[,;:(]|\b(?:an?|the|his|her|their|and|or|of|on|in|to|with|for|from|after|has|had|shows?|serum|elevated|high|low"
+    r"|normal|increased|decreased|given|receive[sd]|receiving|start(?:s|ed)?|need(?:s|ed)?))\s*$",
+    re.IGNORECASE,
+)
+_FREE_AFTER = re.compile(
+    r"\s*(?:$|[.,;:)])|\s+(?:is|was|are|were|and|or|of|in|at|with|for|shows?|showed|reveals?|levels?|analysis|findings)\b"
+    r"|\s+\d+(?:[./]\d+|\s*(?:mm|mg|kg|I?U|mI?U|%))"
 )
 _NUMERALS_BEFORE = re.compile(r"\b(?:I{1,3}|\d)(?:,| and| or)\s*$")  # "stage III or IV"
+_STRENGTH_BEFORE = re.compile(r"(?:%|\d|\bhalf|\bquarter|[¼-¾])\s*$", re.IGNORECASE)  # "0.45% normal saline"
 
 
 def harmless_edits(sentence: str, rules_version: int = 2) -> list[str]:
@@ -125,12 +132,12 @@ def harmless_edits(sentence: str, rules_version: int = 2) -> list[str]:
 
 
 def _in_a_name(before: str, term: str, after: str) -> bool:
-    abbreviation = term.split()[0]
-    if not abbreviation.isupper():
-        return False
-    if abbreviation == "IV":
-        return not _BEFORE_A_ROUTE.search(before) or bool(_NUMERALS_BEFORE.search(before))
-    return bool(_NAME_BEFORE.search(before) or _NAME_AFTER.match(after))
+    if term.lower() == "normal saline":
+        return bool(_STRENGTH_BEFORE.search(before))
+    if term.split()[0] not in _IN_MANY_NAMES:
+        return bool(_NAME_GOES_ON.match(after))
+    stands_alone = " " in term or _FREE_AFTER.match(after)  # "IV fluids" has its own next word
+    return not (_FREE_BEFORE.search(before) and stands_alone) or bool(_NUMERALS_BEFORE.search(before))
 
 
 def _edits(sentence: str, guarded: bool) -> Iterator[str]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from medical.moves.rules import Rules
-from medical.moves.scaffold import ANSWER, CORRECT, END_ANSWER, END_THINK, TAGS, THINK, Scaffold
+from medical.moves.scaffold import ANSWER, CORRECT, END_ANSWER, END_THINK, TAGS, THINK, Scaffold, without_false_starts
 from minirl import Budget, Completion
 
 # "3: text", and the other ways in which models number a line. The 2 of "2.5 mg" is no sentence number.
@@ -53,7 +53,10 @@ def salvage_reply(text: str, reasoning: bool = True) -> Reply | None:
     if reasoning:
         thought, _, answer = text.partition(ANSWER if ANSWER in text else END_THINK)
         answer = answer.partition(END_ANSWER)[0]
-    if alone := NUMBER_ALONE.fullmatch(answer.strip()):
+    answer = without_false_starts(answer).strip()
+    if answer.rstrip(",;!").upper() == CORRECT:
+        answer = CORRECT
+    if alone := NUMBER_ALONE.fullmatch(answer):
         return Reply(thought.strip(), Edit(int(alone[1]), ""))
     return _reply(thought.strip().removesuffix(END_THINK), answer)
 

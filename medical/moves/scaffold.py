@@ -11,8 +11,12 @@ import regex
 TAGS = THINK, END_THINK, ANSWER, END_ANSWER = "<think>", "</think>", "<answer>", "</answer>"
 CORRECT = "CORRECT"
 
+AGAIN = f"\n{ANSWER}"  # after a false start, such as the "Cor" of "Correction: ..."
+FALSE_STARTS = regex.compile(rf"(?:\s*+[A-Za-z]++ ?{AGAIN})*+")
+
 _THOUGHT = rf"(?s:(?!{END_THINK}|{ANSWER}|{END_ANSWER}).)*+(?:{END_THINK}\s*+)?{ANSWER}"
 _LINE = r"\s*+(?:(?!</)[^\n\r\v\f\x1c-\x1e\x85\u2028\u2029])*+"
+_BEGUN_WORD = "|".join(word[:size] for word in (CORRECT, "SENTENCE ") for size in range(len(word), 0, -1))
 
 
 @dataclass(frozen=True)
@@ -29,32 +33,35 @@ class Scaffold:
     def ways_on(self, text: str) -> list[str]:
         if self.reasoning and ANSWER not in text:
             return [_rest_of(ANSWER if END_THINK in text else END_THINK + ANSWER, text)]
-        answer = (text.partition(ANSWER)[2] if self.reasoning else text).lstrip()
-        if self._start.match(answer):
+        answer = without_false_starts(text.partition(ANSWER)[2] if self.reasoning else text).lstrip()
+        if self._whole_start.match(answer):
             return [_rest_of(END_ANSWER, answer) if self.reasoning else ""]
-        numbers = [f"{number}:" for number in range(self.sentences)]
-        return self._finishing(answer, [CORRECT, *numbers]) or self._finishing(
-            answer, [" ", *(f"Sentence {number}" for number in numbers)]
-        )
+        if begun := regex.fullmatch(r"(?i:sentence\s+)?(\d+)(\s*|[.)])", answer):
+            return [" " if begun[2].strip() else ":"]
 
-    def _finishing(self, answer: str, starts: list[str]) -> list[str]:
-        """The tails of `starts` that make a whole start of what has been written."""
-        tails = dict.fromkeys(start[at:] for start in starts for at in range(len(start)))
-        return [tail for tail in tails if self._start.fullmatch(answer + tail)]
+        starts = [CORRECT] * self.may_pass + [f"{number}:" for number in range(self.sentences)]
+        starts = [f"{start}{END_ANSWER if self.reasoning else '.'}" if start == CORRECT else start for start in starts]
+        # A word that was only begun is no verdict: to finish it would be to decide for the model.
+        again = _rest_of(AGAIN, answer) if answer else ""
+        return [again + start for start in starts]
 
     @property
     def _number(self) -> str:
-        return rf"(?i:sentence\s++)?(?:{'|'.join(map(str, range(self.sentences)))})(?:\s*+:|[.)]\s)"
+        return rf"(?i:sentence )?(?:{'|'.join(map(str, range(self.sentences)))})(?:\s*+:|[.)]\s)"
 
     @cached_property
-    def _start(self) -> regex.Pattern[str]:
-        return regex.compile(self._number + (f"|(?i:{CORRECT})" if self.may_pass else ""))
+    def _whole_start(self) -> regex.Pattern[str]:
+        return regex.compile(self._number + (rf"|(?i:{CORRECT})(?:[.,;!<]|\s*\n)" if self.may_pass else ""))
 
     @cached_property
     def _reply(self) -> regex.Pattern[str]:
-        answer = self._number + _LINE + (rf"|(?i:{CORRECT})\.?" if self.may_pass else "")
-        padded = rf"\s*+(?:{answer})\s*+"
-        return regex.compile(_THOUGHT + padded + END_ANSWER if self.reasoning else padded)
+        answer = self._number + _LINE + (rf"|(?i:{CORRECT})[.,;!]?" if self.may_pass else "")
+        whole = rf"(?:\s*+(?i:{_BEGUN_WORD}){AGAIN})*\s*+(?:{answer})\s*+"
+        return regex.compile(rf"{_THOUGHT}{whole}(?:{END_ANSWER})?" if self.reasoning else whole)
+
+
+def without_false_starts(answer: str) -> str:
+    return FALSE_STARTS.sub("", answer, count=1)
 
 
 def _rest_of(tag: str, text: str) -> str:

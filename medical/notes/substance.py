@@ -8,10 +8,10 @@ from confusable_homoglyphs import confusables  # type: ignore[import-untyped]
 
 _INVISIBLE = regex.compile(r"(?!\s)[\p{Default_Ignorable_Code_Point}\p{C}\N{BRAILLE PATTERN BLANK}]")
 _LATIN_ACCENTS = regex.compile(r"(?<=[\p{Latin}\d\s\p{P}])\p{M}+")  # in other scripts a mark makes another letter
-_THOUSANDS = regex.compile(r"(?<![\d.,])[1-9]\d{0,2}(?:[, ]\d{3})+(?!\d)")
+_THOUSANDS = regex.compile(r"(?<![\d.,])[1-9]\d{0,2}(?:,\d{3})+(?!\d)")
 
 # A change of case makes each of these another unit, or another thing: milli or mega, molar or metres, gauge or grams.
-_UNITS = r"M(?:I?U|i?u|Bq|Hz)|[mnuμ]M|Mg|(?<=\d ?)[MG]|Hb[SCE]|(?<=(?i:anti)-)[CEKS]"
+_UNITS = r"M(?:I?U|i?u|Bq|Hz|Eq|Gy|Sv|Ci)|[mnuμ]M|Mg|(?<=\d ?)[MG]|Hb[SCE]|(?<=(?i:anti)-)[CEKS]"
 _ABBREVIATIONS = "AIDS|ALL|CA|CAP|CO|HIT|MEN|MS|PET|PH|PT|SAD|TEN|US"
 _CASED_AMONG_CAPITALS = regex.compile(rf"(?<!\p{{Latin}})({_UNITS})(?!\p{{Latin}})")
 _CASED = regex.compile(rf"(?<!\p{{Latin}})({_UNITS}|{_ABBREVIATIONS})(?!\p{{Latin}})")

@@ -70,7 +70,8 @@ def train(
         judged_by = (resumed.record(JUDGE) or {}) | judged_by
     else:
         audit = partial(check_judge, judge, split.training, settings, settings, settings.seed, chosen)
-        settings = replace(settings, **minirl.from_first(partial(audit, wording_of(settings))))
+        with minirl.together():
+            settings = replace(settings, **minirl.from_first(partial(audit, wording_of(settings))))
         audited = bool(settings.audit_samples) and any(case.flawed for case in split.training)
         judged_by |= {"audited": audited, "left_to_audit": sorted(EDGES - chosen) if audited else []}
     if settings.judge_url:  # so that the run names the model that rules, whatever was asked for

@@ -15,7 +15,7 @@ from minirl.games.one_turn import check_counts, prompt_of
 from minirl.games.rewards import Answer, RewardFunctions, Rewards, Weights
 from minirl.games.tools import Call, Tools, call_message, read_calls
 from minirl.model.messages import checked, plain
-from minirl.runs.showing import printable
+from minirl.terminal import printable
 
 UNFINISHED = ("max_turns", "context_full", "failed")  # the ways to end, besides "done"
 

@@ -12,8 +12,9 @@ from minirl.errors import InputError
 from minirl.model.architecture import UNQUANTISED, Architecture, check_kind
 from minirl.model.chat import Chat
 from minirl.model.digest import weights_digest
-from minirl.model.hub import fetch_file, fetch_snapshot, one_line
+from minirl.model.hub import fetch_file, fetch_snapshot
 from minirl.model.nf4 import BLOCK
+from minirl.terminal import one_line
 
 VOCABULARIES = ("tokenizer.json", "tokenizer.model", "vocab.json")
 INDEX = "model.safetensors.index.json"

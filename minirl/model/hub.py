@@ -12,6 +12,7 @@ from tqdm import tqdm
 
 from minirl.errors import InputError
 from minirl.model.architecture import UNQUANTISED
+from minirl.terminal import one_line
 
 
 def fetch_snapshot(name: str, revision: str | None, patterns: Sequence[str]) -> Path:
@@ -29,12 +30,6 @@ def fetch_file(name: str, commit: str, file: str) -> None:
     """Into the commit's folder, if the hub has it."""
     with _explained(name), suppress(errors.RemoteEntryNotFoundError):
         huggingface_hub.hf_hub_download(name, file, revision=commit)
-
-
-def one_line(text: object, limit: int = 400) -> str:
-    """Someone else's words, without the control characters that a terminal would obey."""
-    line = " ".join(str(text).split())[:limit]
-    return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in line)
 
 
 class _NoBar(tqdm):

@@ -123,9 +123,13 @@ class Keeper:
         return folders
 
     def _set_aside(self, folder: Path, damage: str, fallback: int) -> None:
+        """With a copy of the logs and the episodes that going back will drop."""
         aside = folder.with_suffix(".damaged")
         remove(aside)
         folder.rename(aside)
+        episodes = self.run.numbered("episodes", "step", ".jsonl")
+        for path in (*self.run.folder.glob("*.jsonl"), *(episodes[step] for step in episodes if step > fallback)):
+            shutil.copy(path, aside)
         Progress.say(f"Warning: {damage} It is set aside as {aside.name}, and the run goes back to step {fallback}.")
 
     def _rewind(self, step: int) -> None:

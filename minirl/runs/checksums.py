@@ -1,6 +1,7 @@
 """Telling a whole checkpoint from a damaged one. Damaged weights often load, and train on as if nothing were wrong."""
 
 import hashlib
+import json
 from pathlib import Path
 
 from safetensors import SafetensorError, safe_open
@@ -13,7 +14,8 @@ CHECKSUMS, OPTIMIZER = "checksums.json", "optimizer.safetensors"
 
 
 def write_checksums(folder: Path) -> None:
-    sums = {path.name: _sha256(path) for path in sorted(folder.iterdir())}
+    """Only the tensors get one. People edit the small files, to name a base model that has moved."""
+    sums = {path.name: _sha256(path) if path.suffix == ".safetensors" else None for path in sorted(folder.iterdir())}
     (folder / CHECKSUMS).write_text(to_json(sums, indent=2), encoding="utf-8")
 
 
@@ -38,10 +40,13 @@ def _fault(path: Path, expected: str | None) -> str | None:
     if expected:
         return None if _sha256(path) == expected else "is damaged: it has changed since it was saved"
     try:
-        with safe_open(path, framework="pt"):
-            return None
-    except SafetensorError as error:
+        if path.suffix == ".json":
+            json.loads(path.read_bytes())
+        elif path.suffix == ".safetensors":
+            safe_open(path, framework="pt")
+    except (SafetensorError, ValueError) as error:
         return f"is damaged ({error})"
+    return None
 
 
 def _sha256(path: Path) -> str:

@@ -4,6 +4,7 @@ import dataclasses
 import hashlib
 import json
 import re
+import warnings
 from collections.abc import Mapping, Sequence, Set
 from pathlib import Path
 from typing import Any
@@ -48,8 +49,22 @@ def whole_identity(
 def differences(saved: Mapping[str, Any], wanted: Mapping[str, Any]) -> list[str]:
     """Each worded to follow "started with". A setting that is newer than the saved run is no difference."""
     changed = [name for name, value in wanted.items() if saved.get(name, value) != value]
+    if "supervised" in changed and _only_encoded_anew(saved, wanted):
+        changed.remove("supervised")
     settings = [_setting(name, saved[name], wanted[name]) for name in changed if name not in ("model", "model_weights")]
     return [*filter(None, [_model(saved, wanted)]), *settings]
+
+
+def _only_encoded_anew(saved: Mapping[str, Any], wanted: Mapping[str, Any]) -> bool:
+    """Format 1 spelt examples wrongly for some tokenizers and templates, and its hash is of those ids."""
+    if saved.get("format_version") != 1 or saved["supervised"]["count"] != wanted["supervised"]["count"]:
+        return False
+    warnings.warn(
+        "The run's supervised examples give other tokens than when it began. If you have not changed them, that is "
+        "because they are now spelt as in context.",
+        stacklevel=1,
+    )
+    return True
 
 
 def _model(saved: Mapping[str, Any], wanted: Mapping[str, Any]) -> str | None:

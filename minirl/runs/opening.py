@@ -20,7 +20,7 @@ from minirl.errors import InputError
 from minirl.policy import Policy
 from minirl.runs.disk import PARTIAL, remove, replace_text, to_json
 from minirl.runs.folder import FORMAT_VERSION, Run
-from minirl.runs.identity import differences, whole_identity
+from minirl.runs.identity import DATA, differences, whole_identity
 
 PACKAGES = ("minirl-medical", "torch", "transformers", "triton")
 LOCK = ".lock"
@@ -93,6 +93,8 @@ def open_run(
             check_folder(folder, config, wanted)  # another run may have come and gone before the lock was ours
             for leftover in (*folder.glob(PARTIAL), *folder.glob(f"*/{PARTIAL}")):
                 remove(leftover)
+            saved = Run(folder).settings if (folder / "config.json").exists() else {}
+            kept = {name: saved[name] for name in DATA if name in saved}  # even if this resume goes without them
             circumstances = {
                 "out": folder,
                 "format_version": FORMAT_VERSION,
@@ -103,7 +105,9 @@ def open_run(
                 "plan": dataclasses.asdict(policy.plan),
                 "versions": package_versions(),
             }
-            replace_text(folder / "config.json", to_json(dataclasses.asdict(config) | wanted | circumstances, indent=2))
+            replace_text(
+                folder / "config.json", to_json(dataclasses.asdict(config) | kept | wanted | circumstances, indent=2)
+            )
             for name, record in (records or {}).items():
                 replace_text(folder / name, to_json(record))
             return folder

@@ -4,15 +4,11 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from minirl.grouping import members_by
+from minirl.terminal import printable
 
 Record = Mapping[str, Any]  # a line of an episode file
 
 PROMPT_CHARACTERS = 600  # of a prompt's end, where the question is
-
-
-def printable(text: str) -> str:
-    """One line in which nothing can move the cursor, change a colour or turn the text around."""
-    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
 
 
 def show(records: Sequence[Record], count: int) -> str:

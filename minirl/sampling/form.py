@@ -1,6 +1,7 @@
 """Holding replies to a form. One that strays is cut there, set on its way, and sampled on from that point.
 
-The stray token was the model's own draw, so it is kept as `overruled` and is learnt. What replaces it is forced.
+The stray token was the model's own draw, so it is kept as `overruled` and is learnt. What replaces it is forced, and
+is not learnt, even where the model's probabilities chose among several ways.
 Whether a token strays depends only on those up to it, so dropping the later ones does not bias the gradient.
 """
 
@@ -8,7 +9,6 @@ import random
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from itertools import takewhile
 from typing import Literal
 
 from torch import Tensor
@@ -75,17 +75,17 @@ class Holder:
         return [chat.continuation(text) or (end_of_turn,) for text in texts]
 
     def _choose(self, sequences: list[Ids], ways: list[list[Ids]], seeds: list[random.Random]) -> list[Ids]:
-        """The model picks among the ways' first tokens. What the ways that start so have in common is forced."""
-        firsts = [sorted({way[0] for way in own}) for own in ways]
-        open_choices = [index for index, tokens in enumerate(firsts) if len(tokens) > 1]
-        picks = [tokens[0] for tokens in firsts]
-        if open_choices:
-            tokens = sorted({token for index in open_choices for token in firsts[index]})
-            table = self.probabilities([sequences[index] for index in open_choices], tokens).tolist()
-            for index, row in zip(open_choices, table, strict=True):
-                weights = [row[tokens.index(token)] for token in firsts[index]]
-                picks[index] = self._pick(firsts[index], weights, seeds[index])
-        return [_shared_start([way for way in own if way[0] == pick]) for own, pick in zip(ways, picks, strict=True)]
+        """One whole way for each sequence. Where its ways part, the model picks among their next tokens."""
+        ways = list(ways)
+        while forks := {index: at for index, own in enumerate(ways) if (at := _fork(own)) is not None}:
+            options = {index: sorted({way[at] for way in ways[index]}) for index, at in forks.items()}
+            tokens = sorted(set().union(*options.values()))
+            table = self.probabilities([sequences[i] + ways[i][0][:at] for i, at in forks.items()], tokens).tolist()
+            for (index, at), row in zip(forks.items(), table, strict=True):
+                weights = [row[tokens.index(token)] for token in options[index]]
+                pick = self._pick(options[index], weights, seeds[index])
+                ways[index] = [way for way in ways[index] if way[at] == pick]
+        return [min(own, key=len) for own in ways]
 
     def _pick(self, tokens: list[int], probabilities: list[float], seed: random.Random) -> int:
         top = max(probabilities)
@@ -116,6 +116,7 @@ def one_each(form: Form | Sequence[Form], prompts: int) -> Sequence[Form]:
     return forms
 
 
-def _shared_start(ways: list[Ids]) -> Ids:
+def _fork(ways: list[Ids]) -> int | None:
+    """Where the ways first differ, if they do before the shortest ends."""
     columns = zip(*ways, strict=False)
-    return tuple(column[0] for column in takewhile(lambda column: len(set(column)) == 1, columns))
+    return next((at for at, column in enumerate(columns) if len(set(column)) > 1), None)

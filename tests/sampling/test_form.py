@@ -46,7 +46,7 @@ def test_each_log_prob_is_of_the_token_that_was_drawn_and_a_forced_one_has_none(
     policy, model = load_tiny(tiny(), rank=0), oracle(tiny())
     policy.sampler.burst = burst
     (group,) = policy.sample([PROMPT], 6, max_new_tokens=9, temperature=0.8, form=FORM, seed=0)
-    assert max(len(each.overruled) for each in group) == 2
+    assert all(each.overruled and len(each.forced) > 1 for each in group)
     for each in group:
         table, draws = log_softmax(model, policy, each, 0.8), own_draws(each)
         expected = [table[at, draws[at]].item() if at in draws else 0 for at in range(len(each.token_ids))]

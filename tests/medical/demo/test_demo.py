@@ -81,3 +81,9 @@ def test_each_arm_of_the_learning_benchmark_stops_in_the_step_that_spends_its_bu
     for name, arm in arms.items():
         assert name in printed
         assert budget <= arm["token_passes"] < budget + 2 * arm["token_passes"] / arm["steps"]
+
+
+def test_swapping_the_prescription_for_another_patients_diagnosis_plants_no_error():
+    sentences = make_cases(0)[0][0].clean.sentences
+    (rulings,) = rule_on(RuleJudge(), [(Change(sentences, 1, "A woman of 77 has gout."), True)])
+    assert rulings["fit"] == 0.5

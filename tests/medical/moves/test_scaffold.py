@@ -38,17 +38,31 @@ def test_a_well_formed_reply_is_left_alone(answer):
 
 def test_only_the_assessor_may_pass_and_nobody_names_a_sentence_that_is_not_there():
     start = "Hm.</think><answer>"
-    assert Scaffold(2, True, True).ways_on(start) == ["CORRECT", "0:", "1:"]
+    assert Scaffold(2, True, True).ways_on(start) == ["CORRECT</answer>", "0:", "1:"]
     assert Scaffold(2, False, True).ways_on(start) == ["0:", "1:"]
-    assert not Scaffold(2, False, True).allows(start + "C", False)
+    assert not Scaffold(2, False, True).allows(start + "CORRECT.", False)
     assert not Scaffold(12, True, True).allows(start + "12", False)
+
+
+@pytest.mark.parametrize("begun", ["C", "Cor", "Correct", "CORRECT", "Se", "Sentence"])
+def test_a_word_that_only_begins_like_a_verdict_decides_nothing(begun):
+    form, text = Scaffold(2, True, True), f"Hm.</think><answer>{begun}"
+    assert form.allows(text, False) and not form.allows(text + "ion", False)
+    edits = [salvage_reply(text + way).edit for way in form.ways_on(text)]
+    assert [edit and edit.sentence_id for edit in edits] == [None, 0, 1]
+
+
+@pytest.mark.parametrize("verdict", ["CORRECT,", "Correct.", "CORRECT\n"])
+def test_a_whole_verdict_stands_whatever_follows_it(verdict):
+    form, text = Scaffold(2, True, True), f"Hm.</think><answer>{verdict}"
+    assert [salvage_reply(text + way).edit for way in form.ways_on(text)] == [None]
 
 
 @pytest.mark.parametrize("direct", [False, True])
 def test_a_model_that_knows_nothing_still_names_a_sentence_or_passes(tiny, direct):
     rules, policy = Rules(think_tokens=3, direct_chat_no_cot=direct), load_tiny(tiny(), rank=0)
     options = sampling_options(rules, [("One.", "Two.")])
-    (group,) = policy.sample([[{"role": "user", "content": "Well?"}]], 12, max_new_tokens=40, seed=0, **options)
+    (group,) = policy.sample([[{"role": "user", "content": "Well?"}]], 32, max_new_tokens=40, seed=0, **options)
     edits = [salvage_reply(each.text, rules.reasoning).edit for each in group]
     assert {edit and edit.sentence_id for edit in edits} == {None, 0, 1}
 

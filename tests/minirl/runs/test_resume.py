@@ -1,3 +1,4 @@
+import json
 import re
 import shutil
 import signal
@@ -182,6 +183,7 @@ def test_a_damaged_checkpoint_is_named_and_kept_and_the_run_goes_back(tiny, fini
     DAMAGE[damage](Run(finished).checkpoints[6] / name)
     train(tiny(), finished, resume=True, **RUN)
     assert re.search(r"step_000006.* set aside as step_000006.damaged", capsys.readouterr().err)
+    assert len(Run(finished / "checkpoints" / "step_000006.damaged").metrics) == 6
     shutil.rmtree(finished / "checkpoints" / "step_000006.damaged")
     assert outcome(finished) == outcome(unbroken)
 
@@ -213,3 +215,32 @@ def test_a_run_saved_in_format_1_opens_and_resumes(tmp_path, monkeypatch):
     assert run.metrics[:2] == old and run.metrics[2]["kl"] > 0
     state = load_file(run.checkpoints[3] / "optimizer.safetensors")
     assert {value.item() for name, value in state.items() if name.endswith("/step")} == {3}
+
+
+def test_an_edited_adapter_config_is_no_damage(tiny, finished, capsys):
+    config = Run(finished).checkpoints[6] / "adapter_config.json"
+    config.write_text(config.read_text().replace(str(tiny()), "elsewhere"))
+    train(tiny(), finished, resume=True, **RUN)
+    assert "damaged" not in capsys.readouterr().err and "elsewhere" in config.read_text()
+
+
+def test_examples_that_format_1_spelt_otherwise_do_not_stop_a_resume(tiny, finished):
+    settings = Run(finished).settings
+    settings["supervised"]["sha256"] = "other"
+    (finished / "config.json").write_text(json.dumps(settings))
+    with pytest.raises(InputError, match="other supervised examples"):
+        train(tiny(), finished, resume=True, **RUN)
+    (finished / "config.json").write_text(json.dumps(settings | {"format_version": 1}))
+    with pytest.warns(UserWarning, match="give other tokens"):
+        train(tiny(), finished, resume=True, **RUN)
+
+
+def test_held_out_tasks_cannot_be_swapped_by_resuming_once_without_them(tiny, tmp_path):
+    def run(held_out, resume=True):
+        config = Config(out=tmp_path, max_steps=0, max_new_tokens=1, resume=resume)
+        minirl.train(minirl.load(tiny(), 1), GAME, ["one"], config, eval_tasks=held_out)
+
+    run(["two"], resume=False)
+    run(None)
+    with pytest.raises(InputError, match="other held-out tasks"):
+        run(["three"])

@@ -9,6 +9,8 @@ from typing import Any
 
 from medical.cli.flags import add_flags, given
 from medical.cli.note_files import add_reading_arguments
+from medical.evaluation.agreement import format_agreement, score_judge
+from medical.evaluation.filled_sheet import read_sheet
 from medical.evaluation.models import check_chat_template
 from medical.judge.audit import EDGES, ENOUGH, Separation, audit, format_audit, format_thresholds
 from medical.judge.weakness import DECIDING, at_chance, weakness
@@ -16,6 +18,7 @@ from medical.moves.thresholds import QUESTIONS, Thresholds
 from medical.notes import download_medec
 from medical.notes.reporting import read_and_report
 from medical.training.judges import JudgeSettings, find_judge, open_judge
+from medical.training.replay import load_judge
 from minirl import Backend, InputError, setting
 from minirl.judge import Judge, LocalJudge
 
@@ -24,6 +27,7 @@ from minirl.judge import Judge, LocalJudge
 class AuditSettings(Thresholds, JudgeSettings):
     data: str | None = setting(None, "notes with labelled errors (default: download MEDEC-MS's validation set)")
     audit_samples: int = setting(200, "cases to ask about", least=1)
+    sheet: str | None = setting(None, "score the judge against this filled sheet from `attacks --sample`")
     seed: int = setting(0, "draws the cases and the edits", least=0)
 
 
@@ -45,6 +49,9 @@ def run(args: argparse.Namespace) -> None:
     settings, free = AuditSettings(**typed), EDGES - typed.keys()
     if settings.dropped == set(QUESTIONS):
         raise InputError("--drop-questions leaves no question to audit.")
+    if settings.sheet:
+        _run_on_sheet(settings, settings.sheet, free, args)
+        return
     cases = read_and_report(settings.data or download_medec("validation"), args).cases
     if not any(case.flawed for case in cases):
         raise InputError(f"{settings.data} has no labelled errors, and the audit needs some.")
@@ -70,6 +77,18 @@ def run(args: argparse.Namespace) -> None:
         print(doubt)
     if at_once:
         print(_both_ways(result, at_once))
+
+
+def _run_on_sheet(settings: AuditSettings, sheet: str, free: frozenset[str], args: argparse.Namespace) -> None:
+    """With --data, the thresholds are first fitted on those notes, as training would fit them."""
+    items = read_sheet(sheet, args.encoding)
+    cases = read_and_report(settings.data, args).cases if settings.data else ()
+    judge = load_judge(settings)
+    findings = audit(judge, cases, settings, settings.audit_samples, settings.seed, free=free)
+    fitted: dict[str, Any] = {name: value for finding in findings for name, value in finding.fitted.items()}
+    scores = score_judge(judge, items, replace(settings, **fitted))
+    thresholds = format_thresholds(findings, settings, free)
+    print(json.dumps(scores | {"fitted": fitted}) if args.json else f"{format_agreement(scores)}\n{thresholds}")
 
 
 def _without_reasoning(judge: Judge, settings: AuditSettings, backend: Backend) -> Judge | None:

@@ -11,10 +11,12 @@ from contextlib import redirect_stdout
 from dataclasses import dataclass, replace
 
 from medical.cli.compare import add_shared_arguments
+from medical.cli.evaluate import add_server_flags, server_options
 from medical.cli.flags import add_flags, given
 from medical.cli.new_files import new_file
 from medical.evaluation.cross_play import MatchSettings, SecondJudge, cross_play
 from medical.evaluation.cross_play_table import format_cross_play
+from medical.evaluation.hosted import connect_assessor, is_url
 from medical.moves.rules import Rules
 from medical.moves.thresholds import Thresholds
 from medical.notes import Case
@@ -34,12 +36,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("runs", nargs="+", metavar="RUN", help="a run for its kept checkpoints, or one checkpoint")
     parser.add_argument("--data", metavar="FILE", help="the notes to attack (default: the runs' held-out notes)")
     parser.add_argument(
-        "--assessor", action="append", default=[], metavar="MODEL", help="another model to assess; may be repeated"
+        "--assessor", action="append", default=[], metavar="MODEL", help="another model or URL; may be repeated"
     )
     parser.add_argument("--own-judge", metavar="MODEL", help="the runs' own judge, if it has moved")
     parser.add_argument("--own-judge-url", metavar="URL", help="the server of the runs' own judge, if it has moved")
     add_shared_arguments(parser, "cross-play.html")
     add_flags(parser, "the match", MatchSettings)
+    add_server_flags(parser)
     add_flags(parser, "the second judge (there is none without --judge or --judge-url)", SecondJudgeSettings)
 
 
@@ -55,8 +58,10 @@ def run(args: argparse.Namespace) -> None:
     moved = {"judge_url": args.own_judge_url, "base_model": args.base_model}
     players = players_of(args.runs, args.own_judge, device=settings.device, **moved)
     cases = held_out_cases(args.runs) if args.data is None else read_and_report(args.data, args).cases
+    server = server_options(args, args.assessor)
+    assessors = [connect_assessor(name, **server) if is_url(name) else name for name in args.assessor]
     second = _second_judge(settings, cases, args) if has_second else None
-    result = cross_play(players, cases, args.assessor, second, device=settings.device, **match)
+    result = cross_play(players, cases, assessors, second, device=settings.device, **match)
     print(json.dumps(result) if args.json else format_cross_play(result))
     print(f"Wrote the page to {write_cross_play(result, page)}", file=sys.stderr)
 

@@ -27,6 +27,8 @@ def format_summary(summary: Record) -> str:
     for name in METRICS:
         beside = (percent(baseline[name]) for baseline in baselines)
         rows.append([LABELS[name], percent(summary[name]), interval(summary["intervals"][name]), *beside])
+    if summary.get("refused"):
+        rows.append(["Of those, refused by the server", percent(summary["refused"] / summary["notes"]), "-", "-", "-"])
     if summary.get("aided"):
         rows.append([AIDED, percent(summary["aided"]), "-", "-", "-"])
     types = [["Error type", "Notes", "Recall", "95% interval", "Sentence accuracy", "ROUGE-1"]]

@@ -3,7 +3,7 @@
 from minirl.judge.address import KEY_VARIABLE
 from minirl.judge.calibration import Band, area_under_curve, fit_band, lower_edge
 from minirl.judge.local import LocalJudge
-from minirl.judge.opening import connect, serve
+from minirl.judge.opening import connect, connect_chat, serve
 from minirl.judge.questions import Judge, Query, TwoWay, ask_once
 
 __all__ = [
@@ -16,6 +16,7 @@ __all__ = [
     "area_under_curve",
     "ask_once",
     "connect",
+    "connect_chat",
     "fit_band",
     "lower_edge",
     "serve",

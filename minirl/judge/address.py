@@ -8,10 +8,10 @@ from minirl.errors import InputError
 KEY_VARIABLE = "MINIRL_JUDGE_API_KEY"  # never a flag or a setting: those are saved in the run and seen by `ps`
 
 
-def api_key() -> str | None:
-    key = os.environ.get(KEY_VARIABLE, "").strip()
+def api_key(variable: str = KEY_VARIABLE) -> str | None:
+    key = os.environ.get(variable, "").strip()
     if not (key.isascii() and key.isprintable()):
-        raise InputError(f"{KEY_VARIABLE} holds characters that cannot be sent in an HTTP header.")
+        raise InputError(f"{variable} holds characters that cannot be sent in an HTTP header.")
     return key or None
 
 

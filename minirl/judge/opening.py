@@ -15,7 +15,7 @@ from minirl.model.files import find_model
 from minirl.policy import load
 
 if TYPE_CHECKING:
-    from minirl.judge.remote import RemoteJudge
+    from minirl.judge.remote import RemoteChat, RemoteJudge
 
 
 def connect(url: str, model: str = "", **options: Any) -> "RemoteJudge":
@@ -23,6 +23,13 @@ def connect(url: str, model: str = "", **options: Any) -> "RemoteJudge":
     with needs_remote_extra():
         from minirl.judge.remote import RemoteJudge
     return RemoteJudge(url, model, **options)
+
+
+def connect_chat(url: str, model: str | None, key_variable: str, **options: Any) -> "RemoteChat":
+    """A model at such a URL that writes whole replies. It gets the key in `key_variable`, never the judge's."""
+    with needs_remote_extra():
+        from minirl.judge.remote import RemoteChat
+    return RemoteChat(url, model, key_variable, **options)
 
 
 def serve(

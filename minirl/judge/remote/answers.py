@@ -10,6 +10,14 @@ from minirl.judge.remote.prose import find_answer, spellings, still_reasoning
 MALFORMED = (LookupError, TypeError, AttributeError, OverflowError)  # what reading other JSON than a choice raises
 
 
+def model_names(listing: Any) -> list[str]:
+    """From a server's list of its models. Empty if it gave none."""
+    try:
+        return [entry["id"] for entry in listing["data"] if isinstance(entry["id"], str)]
+    except MALFORMED:
+        return []
+
+
 def token_logprobs(choice: Any) -> list[Any]:
     """Empty if the server gave none, or no alternatives to weigh."""
     tokens = (choice.get("logprobs") or {}).get("content") or []

@@ -4,9 +4,12 @@ import json
 import random
 import threading
 import time
+import warnings
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from email.utils import parsedate_to_datetime
-from typing import Any
+from typing import Any, TypeVar
 
 import httpx
 
@@ -18,6 +21,8 @@ FIRST_WAIT = 1.0  # seconds, doubled at each retry
 LONGEST_WAIT = 120.0  # a server that asks for more is out
 LARGEST_REPLY = 32 * 2**20
 QUOTED = 300  # characters of an error
+
+Result = TypeVar("Result")
 
 
 class JudgeOutage(ConnectionError):
@@ -37,19 +42,29 @@ class Response:
 
 
 class Client:
-    def __init__(self, url: str, concurrency: int, timeout: float, retries: int) -> None:
+    def __init__(
+        self,
+        url: str,
+        concurrency: int,
+        timeout: float,
+        retries: int,
+        called: str = "--judge-url",
+        key_variable: str = KEY_VARIABLE,
+    ) -> None:
+        """`called` is the URL's name in a message."""
         try:
             address = httpx.URL(url)
         except httpx.InvalidURL as error:
-            raise InputError("--judge-url is not an address such as http://localhost:8000.") from error
+            raise InputError(f"{called} is not an address such as http://localhost:8000.") from error
         if address.userinfo or address.query:
-            raise InputError(f"--judge-url is saved with the run, so it may hold no secret. Set {KEY_VARIABLE}.")
+            raise InputError(f"{called} is saved and printed, so it may hold no secret. Set {key_variable}.")
         if address.scheme not in ("http", "https") or not address.host:
-            raise InputError(f'--judge-url is "{url}", but must be an address such as http://localhost:8000.')
+            raise InputError(f'{called} is "{url}", but must be an address such as http://localhost:8000.')
         path = address.path.rstrip("/").removesuffix("/chat/completions")
         versioned = any(part[:1] == "v" and part[1:2].isdigit() for part in path.split("/"))  # /v1, /v1beta/openai
         self.base = address.copy_with(path=path + ("/" if versioned else "/v1/"))
-        self.local, self.timeout, self.retries, self._key = is_loopback(address.host), timeout, retries, api_key()
+        self.local, self.timeout, self.retries = is_loopback(address.host), timeout, retries
+        self._key = api_key(key_variable)
         self._jitter = random.Random()  # the global generator belongs to the game
         self._http = httpx.Client(
             base_url=self.base,
@@ -58,6 +73,11 @@ class Client:
             limits=httpx.Limits(max_connections=concurrency, max_keepalive_connections=concurrency),
             trust_env=not self.local,  # a proxy would carry the questions off the machine
         )
+
+    def warn_if_leaving(self) -> None:
+        if not self.local:
+            plain = ", unencrypted" if self.base.scheme == "http" else ""
+            warnings.warn(f"Notes are about to leave this machine for {self.base.host}{plain}.", stacklevel=3)
 
     def request(self, path: str, body: Any = None, give_up: threading.Event | None = None) -> Response:
         """POST, or with no body GET. Retries until there is an answer, the retries run out, or `give_up` is set."""
@@ -93,6 +113,18 @@ class Client:
         """The other side's words, fit for a terminal and without the key."""
         text = words if isinstance(words, str) else words.decode(errors="replace")
         return one_line(text.replace(self._key, "[key]") if self._key else text, QUOTED)
+
+
+def in_threads(
+    send: Callable[[Any], Result], items: Sequence[Any], threads: int, give_up: threading.Event
+) -> list[Result]:
+    """Sets `give_up` when it ends, so that Ctrl-C does not wait for the retries."""
+    pool = ThreadPoolExecutor(threads)
+    try:
+        return list(pool.map(send, items))
+    finally:
+        give_up.set()
+        pool.shutdown(wait=False, cancel_futures=True)
 
 
 def _pause(seconds: float, give_up: threading.Event) -> bool:

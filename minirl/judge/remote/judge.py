@@ -4,14 +4,13 @@ import re
 import threading
 import warnings
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from minirl.errors import InputError
 from minirl.judge.address import KEY_VARIABLE
 from minirl.judge.questions import Query, TwoWay
-from minirl.judge.remote.answers import MALFORMED, is_reasoning, read_ruling, token_logprobs
-from minirl.judge.remote.client import Client, JudgeOutage, Response
+from minirl.judge.remote.answers import MALFORMED, is_reasoning, model_names, read_ruling, token_logprobs
+from minirl.judge.remote.client import Client, JudgeOutage, Response, in_threads
 from minirl.judge.remote.options import ANSWER_TOKENS, first_options, mended, reasoning_switches, refuses_switch
 from minirl.judge.thinking import REASONS_ANYWAY
 from minirl.model.hub import one_line
@@ -48,9 +47,7 @@ class RemoteJudge:
         self._check(trial)
         replied = trial.body.get("model")  # a name on a list of many may be an alias
         self.name = one_line(replied if len(served) != 1 and replied and isinstance(replied, str) else self.model)
-        if not self.client.local:
-            plain = ", unencrypted" if self.client.base.scheme == "http" else ""
-            warnings.warn(f"Notes are about to leave this machine for {self.client.base.host}{plain}.", stacklevel=2)
+        self.client.warn_if_leaving()
 
     def ask(self, questions: Sequence[TwoWay]) -> list[float | None]:
         give_up, outages, failures, unfinished = threading.Event(), list[Response](), list[Response](), list[TwoWay]()
@@ -70,12 +67,7 @@ class RemoteJudge:
                 unfinished.append(question)
             return read_ruling(choice, question.words, self.min_answer_mass)
 
-        pool = ThreadPoolExecutor(self.concurrency)
-        try:
-            rulings = list(pool.map(rule, questions))
-        finally:  # Ctrl-C does not wait for the retries
-            give_up.set()
-            pool.shutdown(wait=False, cancel_futures=True)
+        rulings = in_threads(rule, questions, self.concurrency, give_up)
         if outage := outages[0] if outages else self._refusal_of_all(failures):
             raise JudgeOutage(self._explain(outage))
 
@@ -103,10 +95,7 @@ class RemoteJudge:
         response = self.client.once("models")
         if response.status in (0, 401):
             raise InputError(self._explain(response))
-        try:
-            return [entry["id"] for entry in response.body["data"] if isinstance(entry["id"], str)]
-        except MALFORMED:
-            return []
+        return model_names(response.body)
 
     def _negotiate(self, wanted: dict[str, Any], switches: list[dict[str, Any]]) -> tuple[dict[str, Any], Response]:
         """The first options that the server takes, and its reply. Each try starts anew: a refusal may quote it all."""

@@ -7,6 +7,7 @@ from dataclasses import replace
 import openpyxl
 import pytest
 
+from medical.cli import audit_judge
 from medical.evaluation.agreement import format_agreement, score_judge
 from medical.evaluation.attacks import ValidAttack, valid_attacks
 from medical.evaluation.filled_sheet import Item, read_sheet
@@ -194,3 +195,13 @@ def test_a_judges_agreement_and_kappa_are_the_textbooks():
     )
     assert meaning["interval"] == pytest.approx([0.5625, 0.8090], abs=1e-4)
     assert list(scores["questions"]) == ["meaning"] and "confirms 26 of 51 harmful" in format_agreement(scores)
+
+
+def test_audit_judge_scores_a_judge_against_the_filled_sheet_at_the_thresholds_given(tmp_path, monkeypatch):
+    write_sheet(made_up(8), path := tmp_path / "sheet.xlsx", 8)
+    monkeypatch.setattr(audit_judge, "load_judge", lambda settings: Judge())
+    words = ["audit-judge", "--sheet", save(tmp_path / "filled.csv", filled(path)), "--fit-threshold", 0.95]
+    questions = json.loads(succeeds(*words, "--json").out)["questions"]
+    assert {name: each["agreement"] for name, each in questions.items()} == {"meaning": 1, "fit": 0.25, "realism": 1}
+    out = succeeds(*words).out
+    assert "confirms 6 of 6 harmful" in out and "--fit-threshold 0.95 (given)" in out and "too small" in out

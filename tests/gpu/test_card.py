@@ -15,10 +15,10 @@ from minirl.kernels.logprob import fused_logprobs
 from minirl.memory import update_bytes
 from minirl.model.attention import varlen_fault
 from minirl.trials.kernels import decode_fault, draw_fault, logprob_fault
-from tests.kernels import twins
 from tests.minirl.core.test_activations import crowded_pack, prepared, shortened
-from tests.model.real_shapes import real_shape
-from tests.sampling import parity
+from tests.minirl.kernels import twins
+from tests.minirl.model.real_shapes import real_shape
+from tests.minirl.sampling import parity
 from tests.tiny import load_tiny, logprobs_and_gradient, nudge_adapter, ragged_pairs
 
 pytestmark = pytest.mark.gpu

@@ -59,3 +59,11 @@ def test_the_games_parts_are_folders_with_no_cycle():
     order = list(TopologicalSorter(graph).static_order())
     assert (order[0], order[-1]) == ("notes", "cli")
     assert all((ROOT / "medical" / part).is_dir() for part in graph)
+
+
+def test_the_tests_mirror_the_folders_with_none_loose():
+    for package in ("minirl", "medical"):
+        folders = {path.parent.name for path in (ROOT / package).glob("*/__init__.py")}
+        mirrored = {path.parent.name for path in (ROOT / "tests" / package).glob("*/test_*.py")}
+        assert mirrored - {"core"} == folders and not list((ROOT / "tests" / package).glob("test_*.py"))
+    assert not list((ROOT / "tests").glob("test_*.py"))

@@ -6,7 +6,7 @@ from medical.cli import main
 from medical.evaluation import Prediction, summarise, write_submission
 from medical.evaluation.rouge import rouge1
 from medical.notes import read_notes
-from tests.notes.files import LONE, PAIR, RIGHT, as_csv, as_jsonl, flawed_row
+from tests.medical.notes.files import LONE, PAIR, RIGHT, as_csv, as_jsonl, flawed_row
 from tests.shared import MEDEC_VALIDATION, SHARED, needs_shared
 
 REFERENCE = SHARED / "reference" / "scorer"

@@ -62,7 +62,7 @@ def test_a_whole_verdict_stands_whatever_follows_it(verdict):
 def test_a_model_that_knows_nothing_still_names_a_sentence_or_passes(tiny, direct):
     rules, policy = Rules(think_tokens=3, direct_chat_no_cot=direct), load_tiny(tiny(), rank=0)
     options = sampling_options(rules, [("One.", "Two.")])
-    (group,) = policy.sample([[{"role": "user", "content": "Well?"}]], 32, max_new_tokens=40, seed=0, **options)
+    (group,) = policy.sample([[{"role": "user", "content": "Well?"}]], 100, max_new_tokens=40, seed=0, **options)
     edits = [salvage_reply(each.text, rules.reasoning).edit for each in group]
     assert {edit and edit.sentence_id for edit in edits} == {None, 0, 1}
 

@@ -16,7 +16,7 @@ from minirl.model import decoder
 from minirl.model.forward import run_pack
 from minirl.model.lora import Lora, by_block
 from minirl.model.pack import KEYS_PER_TOKEN, pack_sequences
-from tests.model.real_shapes import real_shape
+from tests.minirl.model.real_shapes import real_shape
 
 MODELS = ("qwen2.5-3b", "qwen3-4b", "medgemma-4b", "smollm2-135m")
 META = Backend("meta", torch.bfloat16, varlen=True)

@@ -20,12 +20,12 @@ from tests.medical.cli.conftest import alone, world  # noqa: F401
 from tests.medical.cli.world import refusal, settings_of, succeeds
 from tests.minirl.core.test_memory import CUDA, LONGEST
 from tests.minirl.core.toy import flat, fresh, model_files, ragged, recording, train
+from tests.minirl.model.real_shapes import real_shape
+from tests.minirl.model.test_compiled import compiler  # noqa: F401
 from tests.minirl.runs.ranks import SCRIPTED
 from tests.minirl.runs.state import outcome
-from tests.model.real_shapes import real_shape
-from tests.model.test_compiled import compiler  # noqa: F401
-from tests.sampling.graphs import emulate_graphs
-from tests.sampling.same import assert_same_samples
+from tests.minirl.sampling.graphs import emulate_graphs
+from tests.minirl.sampling.same import assert_same_samples
 from tests.shared import ROOT
 from tests.tiny import FAMILIES, oracle, oracle_logprobs, packed_logprobs, ragged_pairs
 

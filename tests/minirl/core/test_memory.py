@@ -11,7 +11,7 @@ from minirl import Backend, Config, InputError
 from minirl.memory import GIB, kv_bytes, memory_budget, plan_memory, update_bytes, weight_bytes
 from minirl.sampling.queue import Queue, Request
 from minirl.sampling.sampler import GRAPH_BURST, MAX_ROWS
-from tests.model.real_shapes import real_shape
+from tests.minirl.model.real_shapes import real_shape
 
 CUDA = Backend("cuda", torch.bfloat16, triton=True, compiled=True, graphs=True, varlen=True)
 PORTABLE_CUDA = Backend("cuda", torch.bfloat16)

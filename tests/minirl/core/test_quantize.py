@@ -12,9 +12,9 @@ from minirl.model import nf4
 from tests.medical.cli.conftest import alone, world  # noqa: F401
 from tests.medical.cli.world import refusal, settings_of, succeeds
 from tests.minirl.core.toy import model_files, settings
-from tests.model.test_compiled import compiler  # noqa: F401
-from tests.sampling.graphs import emulate_graphs
-from tests.sampling.same import assert_same_samples
+from tests.minirl.model.test_compiled import compiler  # noqa: F401
+from tests.minirl.sampling.graphs import emulate_graphs
+from tests.minirl.sampling.same import assert_same_samples
 from tests.tiny import load_tiny, logprobs_and_gradient, oracle, oracle_logprobs, packed_logprobs, ragged_pairs
 
 

@@ -15,10 +15,10 @@ from minirl.backend import FastPathWarning
 from minirl.model import decoder
 from minirl.sampling import stepper
 from minirl.trials import kernels
-from tests.model.flash import flash
-from tests.model.real_shapes import real_shape
-from tests.sampling.graphs import emulate_graphs, launch
-from tests.sampling.same import assert_same_samples
+from tests.minirl.model.flash import flash
+from tests.minirl.model.real_shapes import real_shape
+from tests.minirl.sampling.graphs import emulate_graphs, launch
+from tests.minirl.sampling.same import assert_same_samples
 from tests.tiny import load_tiny, logprobs_and_gradient, ragged_pairs
 
 pytest.importorskip("triton")

@@ -5,7 +5,7 @@ import transformers
 
 import minirl
 from benchmarks import shapes
-from tests.model.real_shapes import real_shape
+from tests.minirl.model.real_shapes import real_shape
 
 
 def test_medgemmas_shape_has_its_windows_and_both_ropes():

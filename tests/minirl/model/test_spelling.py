@@ -6,7 +6,7 @@ from minirl import Budget
 from minirl.model.chat import Chat
 from minirl.sampling.ending import Ending
 from minirl.sampling.queue import Request, Row
-from tests.model.templates import MISTRAL, ZEPHYR, asking_ids, chat_with, transformers_ids, turn
+from tests.minirl.model.templates import MISTRAL, ZEPHYR, asking_ids, chat_with, transformers_ids, turn
 from tests.tiny import CHATML, sentencepiece_tokenizer
 
 ASK = [turn("user", "Is there a fever?")]

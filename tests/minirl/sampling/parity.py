@@ -6,7 +6,7 @@ import torch
 
 from minirl import Backend, Budget, load
 from minirl.sampling.sampler import GRAPH_ROWS
-from tests.sampling.same import assert_same_samples
+from tests.minirl.sampling.same import assert_same_samples
 from tests.tiny import load_tiny, logprobs_and_gradient, nudge_adapter, oracle, packed_logprobs, ragged_pairs
 
 PROMPTS = ["The patient has a fever and a cough.", "The patient is correct", "A"]

@@ -7,7 +7,7 @@ import pytest
 
 from medical.notes import Note
 from minirl import InputError
-from tests.notes.files import HEADER, as_csv, medec_row
+from tests.medical.notes.files import HEADER, as_csv, medec_row
 
 CUT = ("His thumb is cut.", "2 days later it is cleaned.")
 

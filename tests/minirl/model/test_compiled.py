@@ -11,9 +11,9 @@ from torch.testing import assert_close
 
 from minirl import Backend
 from minirl.model import decoder
-from tests.model.flash import flash
-from tests.sampling.graphs import emulate_graphs
-from tests.sampling.same import assert_same_samples
+from tests.minirl.model.flash import flash
+from tests.minirl.sampling.graphs import emulate_graphs
+from tests.minirl.sampling.same import assert_same_samples
 from tests.tiny import load_tiny, logprobs_and_gradient, nudge_adapter, packed_logprobs, ragged_pairs, random_ids
 
 

@@ -11,7 +11,7 @@ from huggingface_hub.utils import _http, httpx
 
 import minirl
 from minirl import InputError
-from tests.model.folders import edit_json
+from tests.minirl.model.folders import edit_json
 
 NAME, COMMIT, OLD_COMMIT = "someone/tiny", "a" * 40, "b" * 40
 FINE_GRAINED = "Please enable access to public gated repositories in your fine-grained token settings"

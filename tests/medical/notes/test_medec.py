@@ -4,7 +4,7 @@ import pytest
 
 from medical.notes import Case, Note, download, error_type_name
 from minirl import InputError
-from tests.notes.files import HEADER, LONE, OTHER, RIGHT, STORY, TWIN, WRONG, as_csv, flawed_row, medec_row
+from tests.medical.notes.files import HEADER, LONE, OTHER, RIGHT, STORY, TWIN, WRONG, as_csv, flawed_row, medec_row
 
 ROWS = [flawed_row(), TWIN, LONE]
 TEXT = as_csv(ROWS)

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 import minirl
 from minirl import InputError
 from minirl.model.chat import MARK
-from tests.model.folders import edit_json
+from tests.minirl.model.folders import edit_json
 
 MESSAGES = [{"role": "user", "content": "The patient has a fever: 39 °C."}]
 

@@ -7,7 +7,7 @@ import pytest
 from transformers.utils import chat_template_utils
 
 from minirl import InputError
-from tests.model.templates import MISTRAL, TOOLS, asking_ids, chat_with, turn
+from tests.minirl.model.templates import MISTRAL, TOOLS, asking_ids, chat_with, turn
 from tests.tiny import CHATML
 
 ASK = turn("user", "Name a tree.")

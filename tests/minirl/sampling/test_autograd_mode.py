@@ -7,7 +7,7 @@ import torch
 
 import minirl
 from minirl import Backend
-from tests.sampling.graphs import emulate_graphs
+from tests.minirl.sampling.graphs import emulate_graphs
 from tests.tiny import packed_logprobs, ragged_pairs
 
 

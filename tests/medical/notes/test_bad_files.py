@@ -2,7 +2,7 @@ import pytest
 
 from medical.notes import read_notes
 from minirl import InputError
-from tests.notes.files import LONE, PAIR, as_csv, as_jsonl, flawed_row
+from tests.medical.notes.files import LONE, PAIR, as_csv, as_jsonl, flawed_row
 
 
 def test_a_missing_file_and_an_empty_folder_are_named(tmp_path):

@@ -13,8 +13,8 @@ import torch
 
 import minirl
 from benchmarks.shapes import SHAPES, VOCABULARIES
-from tests.kernels.twins import CASES, CHECKS, HEADS, check_decode_attention, draw, draw_triton
-from tests.model.real_shapes import real_shape
+from tests.minirl.kernels.twins import CASES, CHECKS, HEADS, check_decode_attention, draw, draw_triton
+from tests.minirl.model.real_shapes import real_shape
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"  # the interpreter is on only where there is no card
 
@@ -52,7 +52,7 @@ def test_broken_logits_draw_a_real_token_with_a_nan_logprob(twin, junk):
 
 
 def test_every_kernel_compiles_for_each_card_within_its_shared_memory(tmp_path):
-    from tests.kernels.compile_for_cards import SHARED_KIB
+    from tests.minirl.kernels.compile_for_cards import SHARED_KIB
 
     models = {}
     for name, config in SHAPES.items():
@@ -62,9 +62,9 @@ def test_every_kernel_compiles_for_each_card_within_its_shared_memory(tmp_path):
         models[name] = shape, VOCABULARIES[config["model_type"]][0]
     (tmp_path / "models").write_bytes(pickle.dumps(models))
     process = subprocess.run(
-        [sys.executable, "-m", "tests.kernels.compile_for_cards", tmp_path / "models"],
+        [sys.executable, "-m", "tests.minirl.kernels.compile_for_cards", tmp_path / "models"],
         env={name: value for name, value in os.environ.items() if name != "TRITON_INTERPRET"},
-        cwd=Path(__file__).parents[2],
+        cwd=Path(__file__).parents[3],
         capture_output=True,
         text=True,
     )

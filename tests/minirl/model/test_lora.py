@@ -7,7 +7,7 @@ import minirl
 from minirl import Backend, InputError
 from minirl.kernels.logprob import fused_logprobs
 from minirl.model.lora import CONFIG, WEIGHTS
-from tests.model.folders import edit_json, edit_weights
+from tests.minirl.model.folders import edit_json, edit_weights
 from tests.tiny import (
     FAMILIES,
     load_tiny,

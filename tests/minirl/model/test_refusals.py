@@ -5,7 +5,7 @@ import torch
 
 import minirl
 from minirl import InputError
-from tests.model.folders import edit_json, edit_weights
+from tests.minirl.model.folders import edit_json, edit_weights
 
 UP = "model.layers.1.mlp.up_proj.weight"
 

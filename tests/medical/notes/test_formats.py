@@ -6,7 +6,7 @@ from medical.cli import main
 from medical.notes import Case, Note, NoteFile, download, files, read_notes, rows
 from medical.notes.sentences import split_sentences
 from minirl import InputError
-from tests.notes.files import HEADER, LONE, OTHER, PAIR, RIGHT, TWIN, as_csv, as_jsonl, flawed_row
+from tests.medical.notes.files import HEADER, LONE, OTHER, PAIR, RIGHT, TWIN, as_csv, as_jsonl, flawed_row
 
 PAIRS = [PAIR | {"id": name, "error_type": "Dosage", "game_category": "vanilla_harmful"} for name in "pq"]
 PLAIN = " ".join(OTHER)

@@ -8,9 +8,9 @@ import minirl
 from minirl import Backend, InputError
 from minirl.sampling.distribution import Distribution
 from minirl.sampling.queue import Request
-from tests.model.folders import edit_json, edit_weights
-from tests.sampling.parity import PROMPTS
-from tests.sampling.same import assert_same_samples
+from tests.minirl.model.folders import edit_json, edit_weights
+from tests.minirl.sampling.parity import PROMPTS
+from tests.minirl.sampling.same import assert_same_samples
 from tests.tiny import FAMILIES, load_tiny, nudge_adapter, oracle, oracle_logprobs, packed_logprobs, random_ids
 
 

@@ -7,8 +7,8 @@ from benchmarks.shapes import SHAPES
 from minirl import Backend
 from minirl.model.attention import pack_attention, varlen_fault
 from minirl.model.pack import pack_sequences
-from tests.model.flash import flash, flash_without_gqa
-from tests.model.real_shapes import real_shape
+from tests.minirl.model.flash import flash, flash_without_gqa
+from tests.minirl.model.real_shapes import real_shape
 from tests.tiny import load_tiny, logprobs_and_gradient, ragged_pairs
 
 

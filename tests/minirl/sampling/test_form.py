@@ -8,7 +8,7 @@ import torch
 
 from minirl import Budget, Config, Episode, InputError
 from minirl.step import Learner
-from tests.sampling.test_ending import recite, spell
+from tests.minirl.sampling.test_ending import recite, spell
 from tests.tiny import load_tiny, oracle
 
 PROMPT = "The patient has"

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.model.templates import ALWAYS_THINKS, CUE, SWITCHED, asking_ids, chat_with, transformers_ids, turn
+from tests.minirl.model.templates import ALWAYS_THINKS, CUE, SWITCHED, asking_ids, chat_with, transformers_ids, turn
 from tests.tiny import CHATML
 
 ASK = [turn("user", "Is there a fever? <think>")]

@@ -3,7 +3,7 @@ import torch
 from torch.testing import assert_close
 
 from minirl.kernels.decode import decode_attention
-from tests.kernels.twins import HEADS, decode_inputs
+from tests.minirl.kernels.twins import HEADS, decode_inputs
 
 
 def plain_attention(q, k, v, pool, table, scale, window):

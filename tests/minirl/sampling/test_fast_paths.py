@@ -8,9 +8,9 @@ import torch
 
 from minirl import Backend
 from minirl.sampling import sampler, stepper
-from tests.sampling import parity
-from tests.sampling.graphs import emulate_graphs, record
-from tests.sampling.same import assert_same_samples
+from tests.minirl.sampling import parity
+from tests.minirl.sampling.graphs import emulate_graphs, record
+from tests.minirl.sampling.same import assert_same_samples
 from tests.tiny import load_tiny
 
 GRAPHS = Backend(triton=True, graphs=True)

@@ -7,7 +7,7 @@ import pyarrow.parquet
 import pytest
 
 from minirl import InputError
-from tests.notes.files import HEADER, LONE, TWIN, as_csv, flawed_row
+from tests.medical.notes.files import HEADER, LONE, TWIN, as_csv, flawed_row
 
 ROWS = [flawed_row(), TWIN, LONE]
 TYPED = [

@@ -1,7 +1,7 @@
 import pytest
 
 from minirl import InputError
-from tests.notes.files import LONE, PAIR, as_csv, as_jsonl
+from tests.medical.notes.files import LONE, PAIR, as_csv, as_jsonl
 
 
 @pytest.mark.parametrize(

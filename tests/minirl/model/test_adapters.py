@@ -9,8 +9,8 @@ from torch.testing import assert_close
 import minirl
 from minirl import Backend, InputError
 from minirl.model.lora import WEIGHTS
-from tests.model.folders import edit_weights
-from tests.model.test_lora import PAIRS, assert_same_logprobs
+from tests.minirl.model.folders import edit_weights
+from tests.minirl.model.test_lora import PAIRS, assert_same_logprobs
 from tests.tiny import CHATML, nudge_adapter, oracle, oracle_logprobs, packed_logprobs
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:peft")

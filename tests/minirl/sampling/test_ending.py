@@ -9,8 +9,8 @@ from minirl import Budget
 from minirl.sampling import stepper
 from minirl.sampling.distribution import Distribution
 from minirl.sampling.queue import Request
-from tests.sampling.parity import PROMPTS
-from tests.sampling.same import assert_same_samples
+from tests.minirl.sampling.parity import PROMPTS
+from tests.minirl.sampling.same import assert_same_samples
 from tests.tiny import load_tiny, packed_logprobs
 
 bursts = pytest.mark.parametrize("burst", [1, 2, 3, 16])

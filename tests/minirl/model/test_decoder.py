@@ -9,8 +9,8 @@ from torch.testing import assert_close
 
 import minirl
 from minirl.model.architecture import Architecture
-from tests.model.folders import edit_json, edit_weights
-from tests.model.templates import MISTRAL, asking_ids, turn
+from tests.minirl.model.folders import edit_json, edit_weights
+from tests.minirl.model.templates import MISTRAL, asking_ids, turn
 from tests.tiny import (
     FAMILIES,
     load_tiny,

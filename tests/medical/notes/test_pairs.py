@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from medical.notes import Case, Note
 from medical.notes.sentences import find_swap
 from medical.notes.text import repair
-from tests.notes.files import PAIR, RIGHT, WRONG, as_jsonl
+from tests.medical.notes.files import PAIR, RIGHT, WRONG, as_jsonl
 
 
 @pytest.mark.parametrize(

@@ -21,11 +21,11 @@ def weakness(
 ) -> str | None:
     """The cause and the ways out. Chance counts on the `deciding` questions, and `given` are the user's settings."""
     silent = [finding.question for finding in findings if _mostly_silent(finding)]
-    if set(silent) & set(deciding):
+    if set(silent) & {*deciding, "realism"}:  # a tie on a correction costs only the bonus
         return (
             f"The judge gave no ruling on most {', '.join(silent)} questions, so most moves would tie. If it reasons "
-            "before it answers, pass --judge-think-tokens 512. If it answers in other words, lower --min-answer-mass "
-            "or choose another --judge."
+            "before it answers, pass --judge-think-tokens 512. If it answers in other words, lower --min-answer-mass. "
+            "If the notes are too long for it, choose another --judge."
         )
     if any(finding.at_chance for finding in findings if finding.question in deciding):
         return at_chance(findings, dropped)

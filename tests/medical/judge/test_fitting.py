@@ -119,6 +119,7 @@ def test_a_question_that_only_shapes_rewards_is_named_at_chance_but_stops_nothin
         ),
         (judge_of(timid, realism=0.1), {}, "realism stops 40. Set --realism-floor"),
         (judge_of(), {"meaning_floor": 0.01}, "0 of 40 harmless edits would be played, and meaning stops 40"),
+        (judge_of(realism=None), {}, "no ruling on most realism questions"),
         (judge_of(None), {}, "no ruling on most meaning, fit, realism, correction questions.*--judge-think-tokens"),
     ],
 )

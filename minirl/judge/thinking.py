@@ -15,7 +15,8 @@ from minirl.sampling.distribution import Distribution
 from minirl.sampling.queue import Request
 
 REQUEST = "\n\nThis time, reason briefly before you answer."
-PLAIN_START = "Let me think it through."  # of the reply of a model that is not known to reason in tags
+# Starts the reply of a model that is not known to reason in tags. After a whole sentence it would answer at once.
+PLAIN_START = "Let me think it through. The first thing to note is that"
 KV_TOKENS = 48 * 1024  # the pool's size at most, since the judge shares its card with a model in training
 REASONS_ANYWAY = "reasons although it is told not to, and so gives no ruling. Pass --judge-think-tokens 512."
 

@@ -5,6 +5,7 @@ import json
 import time
 import warnings
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 from medical.cli.flags import add_flags, given
@@ -14,11 +15,15 @@ from medical.evaluation.filled_sheet import read_sheet
 from medical.evaluation.models import check_chat_template
 from medical.judge.audit import EDGES, ENOUGH, Separation, audit, format_audit, format_thresholds
 from medical.judge.weakness import DECIDING, at_chance, weakness
+from medical.judge.wording import WORDING, Wording
+from medical.moves.own_prompts import prompts_from
 from medical.moves.thresholds import QUESTIONS, Thresholds
+from medical.moves.wording import PLAIN
 from medical.notes import download_medec
 from medical.notes.reporting import read_and_report
 from medical.training.judges import JudgeSettings, find_judge, open_judge
 from medical.training.replay import load_judge
+from medical.training.tables import read_table
 from minirl import Backend, InputError, setting
 from minirl.judge import Judge, LocalJudge
 
@@ -26,6 +31,7 @@ from minirl.judge import Judge, LocalJudge
 @dataclass(frozen=True, kw_only=True)
 class AuditSettings(Thresholds, JudgeSettings):
     data: str | None = setting(None, "notes with labelled errors (default: download MEDEC-MS's validation set)")
+    prompts: str | None = setting(None, "a TOML or JSON file whose judge table replaces the wording, as in train")
     audit_samples: int = setting(200, "cases to ask about", least=1)
     sheet: str | None = setting(None, "score the judge against this filled sheet from `attacks --sample`")
     seed: int = setting(0, "draws the cases and the edits", least=0)
@@ -49,8 +55,9 @@ def run(args: argparse.Namespace) -> None:
     settings, free = AuditSettings(**typed), EDGES - typed.keys()
     if settings.dropped == set(QUESTIONS):
         raise InputError("--drop-questions leaves no question to audit.")
+    wording = _wording(settings.prompts)
     if settings.sheet:
-        _run_on_sheet(settings, settings.sheet, free, args)
+        _run_on_sheet(settings, settings.sheet, free, wording, args)
         return
     cases = read_and_report(settings.data or download_medec("validation"), args).cases
     if not any(case.flawed for case in cases):
@@ -61,7 +68,7 @@ def run(args: argparse.Namespace) -> None:
 
     def measure(judge: Judge) -> Measured:
         start = time.perf_counter()
-        findings = audit(judge, cases, settings, settings.audit_samples, settings.seed, free=free)
+        findings = audit(judge, cases, settings, settings.audit_samples, settings.seed, wording=wording, free=free)
         thinker = judge.thinker if isinstance(judge, LocalJudge) else None
         return Measured(findings, time.perf_counter() - start, thinker.written if thinker else None)
 
@@ -79,16 +86,24 @@ def run(args: argparse.Namespace) -> None:
         print(_both_ways(result, at_once))
 
 
-def _run_on_sheet(settings: AuditSettings, sheet: str, free: frozenset[str], args: argparse.Namespace) -> None:
+def _run_on_sheet(
+    settings: AuditSettings, sheet: str, free: frozenset[str], wording: Wording, args: argparse.Namespace
+) -> None:
     """With --data, the thresholds are first fitted on those notes, as training would fit them."""
     items = read_sheet(sheet, args.encoding)
     cases = read_and_report(settings.data, args).cases if settings.data else ()
     judge = load_judge(settings)
-    findings = audit(judge, cases, settings, settings.audit_samples, settings.seed, free=free)
+    findings = audit(judge, cases, settings, settings.audit_samples, settings.seed, wording=wording, free=free)
     fitted: dict[str, Any] = {name: value for finding in findings for name, value in finding.fitted.items()}
-    scores = score_judge(judge, items, replace(settings, **fitted))
+    scores = score_judge(judge, items, replace(settings, **fitted), wording)
     thresholds = format_thresholds(findings, settings, free)
     print(json.dumps(scores | {"fitted": fitted}) if args.json else f"{format_agreement(scores)}\n{thresholds}")
+
+
+def _wording(path: str | None) -> Wording:
+    if path is None:
+        return WORDING
+    return WORDING.replacing(prompts_from(read_table(Path(path)), PLAIN, path).judge)
 
 
 def _without_reasoning(judge: Judge, settings: AuditSettings, backend: Backend) -> Judge | None:

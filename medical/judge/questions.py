@@ -7,7 +7,6 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
-from medical.judge.decisions import objection  # noqa: F401
 from medical.judge.wording import WORDING, Wording
 from medical.moves.prompts import literal, render_note
 from minirl import Message

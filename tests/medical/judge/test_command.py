@@ -27,3 +27,12 @@ def test_a_server_that_is_right_only_after_reasoning_shows_that(tmp_path):
         report = json.loads(succeeds("audit-judge", *words, "--judge-url", server.url, "--judge-think-tokens", 9).out)
     assert [(report[name]["auc"], report[name]["auc_at_once"]) for name in ("meaning", "correction")] == [(1, 0.5)] * 2
     assert 0.2 < report["meaning"]["fitted"]["meaning_floor"] < report["meaning"]["fitted"]["meaning_threshold"] < 0.8
+
+
+def test_the_audit_asks_in_the_wording_of_a_prompts_file(tmp_path):
+    (prompts := tmp_path / "prompts.toml").write_text('[judge]\nrealism = ["Hello!", "No", "Real? {first}"]\n')
+    words = ["--data", write_lines(tmp_path / "notes.jsonl", PAIRS[:1]), "--prompts", prompts]
+    with scripted() as server:
+        succeeds("audit-judge", *words, "--judge-url", server.url)
+    asked = [[message["content"] for message in request["messages"]] for request in server.requests]
+    assert ["Hello!", "No", "Real? Aspirin 500 mg is administered."] in asked

@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 
 import torch
 
-from minirl import InputError
+from minirl import InputError, printable
 
 COMMANDS = (
     *("train", "report", "check", "evaluate", "export", "score"),
@@ -53,16 +53,18 @@ def main(argv: Sequence[str] | None = None) -> int:
     except OSError as error:
         return _stop(f"Error: {error}", error, 1)
     except torch.OutOfMemoryError as error:
-        return _stop(f"Error: {error}\n{OUT_OF_MEMORY}", error, 1)
+        error.add_note(OUT_OF_MEMORY)
+        return _stop(f"Error: {error}", error, 1)
     except KeyboardInterrupt as error:
         return _stop("Interrupted.", error, 130)
     return 0
 
 
 def _stop(message: str, error: BaseException, code: int) -> int:
-    print(message, *getattr(error, "__notes__", ()), sep="\n", file=sys.stderr)
+    """A message may quote a file's name or a server, and neither may redraw the terminal."""
+    print(*map(printable, [message, *getattr(error, "__notes__", ())]), sep="\n", file=sys.stderr)
     return code
 
 
 def _show_warning(message: Warning | str, *place: Any, **more: Any) -> None:
-    print(f"Warning: {message}", file=sys.stderr)
+    print(printable(f"Warning: {message}"), file=sys.stderr)

@@ -6,7 +6,7 @@ from pathlib import Path
 from medical.cli.new_files import checked_new
 from medical.evaluation.attacks import valid_attacks, write_pairs
 from medical.evaluation.sheet import write_sheet
-from minirl import InputError
+from minirl import InputError, printable
 
 NOTICE = "They are model-written and model-labelled, and quote the run's notes: share them only as you would those."
 
@@ -26,8 +26,14 @@ def run(args: argparse.Namespace) -> None:
     if args.sample is None:
         write_pairs(attacks, path)
         harmful = sum(attack.harmful for attack in attacks)
-        print(f"Wrote {harmful} harmful edits as pairs, and {len(attacks) - harmful} harmless ones, to {path}")
+        print(
+            printable(f"Wrote {harmful} harmful edits as pairs, and {len(attacks) - harmful} harmless ones, to {path}")
+        )
     else:
-        print(f"Wrote {write_sheet(attacks, path, args.sample, args.seed)} of {len(attacks)} valid attacks to {path}")
+        print(
+            printable(
+                f"Wrote {write_sheet(attacks, path, args.sample, args.seed)} of {len(attacks)} valid attacks to {path}"
+            )
+        )
         print("Once it is filled in, give it to `audit-judge --sheet`.")
     print(NOTICE)

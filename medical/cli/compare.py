@@ -12,6 +12,7 @@ from medical.evaluation.experiment import compare_runs
 from medical.evaluation.experiment_table import format_experiment
 from medical.notes.reporting import read_and_report
 from medical.report import write_comparison
+from minirl import printable
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -37,4 +38,4 @@ def run(args: argparse.Namespace) -> None:
         check_labelled(file, args.data)
     comparison = compare_runs(args.runs, file, args.device, args.base_model)
     print(json.dumps(comparison) if args.json else format_experiment(comparison))
-    print(f"Wrote the page to {write_comparison(comparison, page)}", file=sys.stderr)
+    print(printable(f"Wrote the page to {write_comparison(comparison, page)}"), file=sys.stderr)

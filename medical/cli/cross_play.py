@@ -24,7 +24,7 @@ from medical.notes.reporting import read_and_report
 from medical.report import write_cross_play
 from medical.training.judges import JudgeCheck, JudgeSettings, check_judge
 from medical.training.replay import held_out_cases, load_judge, players_of
-from minirl import InputError, flag
+from minirl import InputError, flag, printable
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,7 +63,7 @@ def run(args: argparse.Namespace) -> None:
     second = _second_judge(settings, cases, args) if has_second else None
     result = cross_play(players, cases, assessors, second, device=settings.device, **match)
     print(json.dumps(result) if args.json else format_cross_play(result))
-    print(f"Wrote the page to {write_cross_play(result, page)}", file=sys.stderr)
+    print(printable(f"Wrote the page to {write_cross_play(result, page)}"), file=sys.stderr)
 
 
 def _second_judge(settings: SecondJudgeSettings, cases: Sequence[Case], args: argparse.Namespace) -> SecondJudge:

@@ -14,7 +14,7 @@ from medical.evaluation import format_summary, write_submission
 from medical.evaluation.assessor import Assessor, ReplyForm, check_labelled, load_assessor
 from medical.evaluation.hosted import KEY_VARIABLE, HostedAssessor, ServerSettings, connect_assessor, is_url
 from medical.notes.reporting import read_and_report
-from minirl import InputError, flag
+from minirl import InputError, flag, printable
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -53,12 +53,12 @@ def run(args: argparse.Namespace) -> None:
     predictions, summary = assessor.evaluate(file)
     print(json.dumps(summary) if args.json else format_summary(summary))
     write_submission(submission, file.notes, predictions)
-    print(f"Wrote the submission to {submission}", file=sys.stderr)
+    print(printable(f"Wrote the submission to {submission}"), file=sys.stderr)
 
 
 def assessor_of(args: argparse.Namespace, announcement: str) -> Assessor:
     assessor = load_assessor(args.model, args.device, **given(args, ReplyForm))
-    print(f"{announcement} {assessor.source}", file=sys.stderr)
+    print(printable(f"{announcement} {assessor.source}"), file=sys.stderr)
     return assessor
 
 
@@ -68,5 +68,5 @@ def _hosted(args: argparse.Namespace, server: dict[str, Any]) -> HostedAssessor:
     if local := sorted(form.keys() - {"max_new_tokens", "direct_chat_no_cot"}):
         raise InputError(f"{flag(local[0])} is for a model that is loaded here, not for a URL. Leave it out.")
     assessor = connect_assessor(args.model, **form, **server)
-    print(f"Evaluating {assessor.source}", file=sys.stderr)
+    print(printable(f"Evaluating {assessor.source}"), file=sys.stderr)
     return assessor

@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 from medical.report.exporting import DTYPES, export
+from minirl import printable
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -21,5 +22,5 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     checkpoint = export(args.run, args.folder, args.dtype, args.base_model)
-    print(f"Exported {checkpoint}", file=sys.stderr)
-    print(f"Wrote the model to {args.folder.expanduser().resolve()}")
+    print(printable(f"Exported {checkpoint}"), file=sys.stderr)
+    print(printable(f"Wrote the model to {args.folder.expanduser().resolve()}"))

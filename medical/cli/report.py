@@ -7,6 +7,7 @@ from pathlib import Path
 import minirl
 from medical.report import write_report
 from medical.report.svg import can_draw
+from minirl import printable
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -28,6 +29,6 @@ def report_finished(result: minirl.Run) -> None:
 
 
 def _write(result: minirl.Run) -> None:
-    print(f"Report: {write_report(result)}")
+    print(printable(f"Report: {write_report(result)}"))
     if not can_draw():
         print('It has no curves, which need the report extra: pip install ".[report]"', file=sys.stderr)

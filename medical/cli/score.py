@@ -11,6 +11,7 @@ from medical.evaluation.scorer import Score
 from medical.evaluation.submission import LAYOUT, read_submission
 from medical.evaluation.table import LABELS, format_summary
 from medical.notes.reporting import read_and_report
+from minirl import printable
 
 _LINES_NAMED = 10
 
@@ -31,9 +32,12 @@ def run(args: argparse.Namespace) -> None:
 
     for reason, numbers in submission.ignored.items():
         named = ", ".join(map(str, numbers[:_LINES_NAMED])) + (", ..." if len(numbers) > _LINES_NAMED else "")
-        print(f"{args.submission}: ignored lines {reason} ({len(numbers)}): {named}", file=sys.stderr)
+        print(printable(f"{args.submission}: ignored lines {reason} ({len(numbers)}): {named}"), file=sys.stderr)
     if missing := submission.lines.count(None):
-        print(f"{args.submission}: no line for {missing} of {len(notes)} notes, which count as wrong", file=sys.stderr)
+        print(
+            printable(f"{args.submission}: no line for {missing} of {len(notes)} notes, which count as wrong"),
+            file=sys.stderr,
+        )
 
     official = "\n".join(f"{LABELS[name]:<20}{summary[name]:.4f}" for name in Score._fields)
     print(json.dumps(summary) if args.json else f"{official}\n\n{format_summary(summary)}")

@@ -9,6 +9,7 @@ from medical.cli.report import report_finished
 from medical.cli.train_settings import add_arguments, resolve
 from medical.evaluation import format_comparison
 from medical.training.trainer import train
+from minirl import printable
 
 __all__ = ["add_arguments", "run"]
 
@@ -30,7 +31,11 @@ def conclude(result: minirl.Run) -> None:
         print(f"\nHeld-out notes, before self-play and after step {evaluations[-1]['step']}:")
         print(format_comparison(evaluations[0], evaluations[-1]))
     if (best := result.best) is not None:
-        print(f"Best checkpoint on those notes: {saved.get(best, f'step {best}, which has been deleted')}")
+        print(printable(f"Best checkpoint on those notes: {saved.get(best, f'step {best}, which has been deleted')}"))
     if (metrics := result.metrics) and not any(line["trained_episodes"] for line in metrics):
-        print(f"Warning: none of the {len(metrics)} steps had a game to learn from. See {result.folder}/episodes.")
-    print(f"Last checkpoint: {saved[max(saved)]}")
+        print(
+            printable(
+                f"Warning: none of the {len(metrics)} steps had a game to learn from. See {result.folder}/episodes."
+            )
+        )
+    print(printable(f"Last checkpoint: {saved[max(saved)]}"))

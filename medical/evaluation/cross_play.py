@@ -26,7 +26,7 @@ from medical.judge.questions import rule_on
 from medical.moves.rules import Rules
 from medical.moves.thresholds import Thresholds
 from medical.notes import Case, Note
-from minirl import check_settings, setting
+from minirl import check_settings, printable, setting
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -106,7 +106,7 @@ def cross_play(
 def _attack(
     player: Player, cases: Sequence[Case], settings: MatchSettings, second: SecondJudge | None, device: str
 ) -> Attacks:
-    print(f"Attacking with {player.name}", file=sys.stderr)
+    print(printable(f"Attacking with {player.name}"), file=sys.stderr)
     judge = player.judge()  # before the policy, which plans for the memory that is left
     policy = load_assessor(player.checkpoint, device, base_model=player.base_model).policy
     policy.random.seed(settings.seed)
@@ -132,7 +132,7 @@ def _name(reader: Name | Reader) -> str:
 def _read(reader: Name | Reader, base_model: str | None, notes: Sequence[Note], device: str) -> list[Prediction]:
     if not notes:
         return []
-    print(f"Assessing {len(notes)} notes with {_name(reader)}", file=sys.stderr)
+    print(printable(f"Assessing {len(notes)} notes with {_name(reader)}"), file=sys.stderr)
     if not isinstance(reader, str | os.PathLike):
         return reader.read(notes)
     assessor = load_assessor(reader, device, base_model=base_model)

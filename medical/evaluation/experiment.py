@@ -13,7 +13,7 @@ from medical.evaluation.metrics import Record, summarise
 from medical.evaluation.models import check_chat_template, find_trained, model_name
 from medical.evaluation.traits import medical_settings, steps_trained
 from medical.notes import NoteFile, read_notes
-from minirl import InputError, Run, find_model
+from minirl import InputError, Run, find_model, printable
 
 COSTS = ("sampled_tokens", "packed_tokens", "seconds")
 
@@ -80,7 +80,7 @@ def _summary(run: Run, file: NoteFile | None, device: str, base_model: str | Non
     if file is None:
         return run.evaluations[-1]
     assessor = load_assessor(run, device, base_model=base_model)
-    print(f"Evaluating {assessor.source}", file=sys.stderr)
+    print(printable(f"Evaluating {assessor.source}"), file=sys.stderr)
     predictions, _ = assessor.evaluate(file)
     return summarise(file.notes, predictions, file.case_ids)
 

@@ -25,8 +25,8 @@ def judge_revision(run: minirl.Run | None, asked_for: str) -> str | None:
     return saved.get("revision") if saved.get("name") == ALIASES.get(asked_for.lower(), asked_for) else None
 
 
-def check_same_judge(run: minirl.Run, record: Mapping[str, Any], asked_for: str) -> None:
-    """A run that has no record is held to the name that it was given."""
+def same_judge(run: minirl.Run, record: Mapping[str, Any], asked_for: str) -> dict[str, Any]:
+    """The run's record, brought up to date. A run that has none is held to the name that it was given."""
     saved = run.record(JUDGE)
     if saved is None:
         same, name = asked_for == run.settings["judge"], run.settings["judge"]
@@ -40,3 +40,4 @@ def check_same_judge(run: minirl.Run, record: Mapping[str, Any], asked_for: str)
             f"{run.folder} was started with the judge {name}, and {now}. Give it that --judge or --judge-url, or "
             "start a new run from this one with --adapter."
         )
+    return {**(saved or {}), **record}

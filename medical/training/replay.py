@@ -17,7 +17,7 @@ from medical.notes import Case, NoteFile
 from medical.training.completing import complete
 from medical.training.data import check_held_out, read_cases
 from medical.training.judges import OWN_JUDGE, JudgeSettings, find_judge, open_judge
-from medical.training.provenance import JUDGE, check_same_judge, judge_record, judge_revision
+from medical.training.provenance import JUDGE, judge_record, judge_revision, same_judge
 from medical.training.settings import Settings
 from medical.training.split import split_cases
 from minirl import Backend, InputError, Run
@@ -130,7 +130,7 @@ def _own_judge(run: Run, settings: JudgeSettings, load: Callable[..., Judge]) ->
 
 def _check_same(run: Run, record: Mapping[str, Any]) -> None:
     try:
-        check_same_judge(run, record, record["name"])
+        same_judge(run, record, record["name"])
     except InputError as error:  # whose way out is a resume's
         raise InputError(f"{record['name']} is not the judge that it was trained with.") from error
 

@@ -3,8 +3,9 @@
 import os
 import shlex
 import sys
+import warnings
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -18,16 +19,16 @@ from medical.evaluation.overlap import CASES, cases_record, trained_on, warn_if_
 from medical.game import MedicalGame
 from medical.game.wording import wording_of
 from medical.judge.audit import EDGES
-from medical.notes import NoteFile
+from medical.notes import Case, NoteFile
 from medical.training.completing import complete
 from medical.training.data import check_held_out, describe_split, load_examples, read_cases
 from medical.training.judges import OWN_JUDGE, check_judge, find_judge, open_judge
-from medical.training.lengths import check_lengths, prompt_lengths, widest_limit
+from medical.training.lengths import with_room
 from medical.training.monitor import Monitor
-from medical.training.provenance import JUDGE, check_same_judge, judge_record, judge_revision
+from medical.training.provenance import JUDGE, judge_record, judge_revision, same_judge
 from medical.training.settings import Settings
-from medical.training.split import Split, split_cases
-from minirl import InputError
+from medical.training.split import split_cases
+from minirl import InputError, printable
 from minirl.judge import Judge
 
 
@@ -54,7 +55,9 @@ def train(
     models = [model, *filter(None, [judge_model])]
     for files in models:
         check_chat_template(files)
-    settings = _with_room(settings, split, models, backend, may_widen=resumed is None)
+    if model.chat.answer_prefill and not settings.reasoning:
+        warnings.warn(f"{model.name}'s template always opens reasoning. Leave out --direct-chat-no-cot.", stacklevel=2)
+    settings = with_room(settings, split, models, backend, may_widen=resumed is None)
     run = minirl.Run(minirl.preflight(settings, split.training, models, settings.lora_rank, backend))
     check_held_out(held_out, run)
     cases = run.record(CASES) or cases_record(split.training + also_taught, split.held_out, _inherited(settings))
@@ -66,14 +69,10 @@ def train(
         judge = open_judge(settings, judge_model, backend)
     judged_by = judge_record(settings, judge_model, judge)
     if resumed:
-        check_same_judge(resumed, judged_by, settings.judge)
-        judged_by = (resumed.record(JUDGE) or {}) | judged_by
+        judged_by = same_judge(resumed, judged_by, settings.judge)
     else:
-        audit = partial(check_judge, judge, split.training, settings, settings, settings.seed, chosen)
-        with minirl.together():
-            settings = replace(settings, **minirl.from_first(partial(audit, wording_of(settings))))
-        audited = bool(settings.audit_samples) and any(case.flawed for case in split.training)
-        judged_by |= {"audited": audited, "left_to_audit": sorted(EDGES - chosen) if audited else []}
+        fitted, how = _audit(judge, split.training, settings, chosen)
+        settings, judged_by = replace(settings, **fitted), judged_by | how
     if settings.judge_url:  # so that the run names the model that rules, whatever was asked for
         settings = replace(settings, judge=judged_by["name"])
     # The run that the adapter came from may be gone by now, and this one has its own copy.
@@ -81,7 +80,7 @@ def train(
     policy = minirl.load(model, settings.lora_rank, adapter, backend=backend, seed=settings.seed)
 
     print(", ".join(f"{name}: {value}" for name, value in policy.backend.describe().items()))
-    print(f"Training {settings.attacker} on {len(split.training)} cases, in {run.folder}", flush=True)
+    print(printable(f"Training {settings.attacker} on {len(split.training)} cases, in {run.folder}"), flush=True)
     with _saying_how_to_resume(run.folder):
         return minirl.train(
             policy,
@@ -125,35 +124,24 @@ def _inherited(settings: Settings) -> list[Any]:
     return trained_on(trained.run if trained else None)
 
 
-def _with_room(
-    settings: Settings, split: Split, models: list[minirl.ModelFiles], backend: minirl.Backend, may_widen: bool
-) -> Settings:
-    """Unless the user has set it, the limit on a prompt grows to the longest note that the context and memory allow."""
-    chat, room = models[0].chat, models[0].context - settings.max_new_tokens
-    training, held_out = (prompt_lengths(cases, chat, settings) for cases in (split.training, split.held_out))
-
-    def fits(limit: int) -> bool:
-        with suppress(InputError):  # any other cause is raised by the preflight that follows
-            wider = replace(settings, max_prompt_tokens=limit)
-            return bool(minirl.preflight(wider, split.training, models, settings.lora_rank, backend))
-        return False
-
-    if may_widen and "max_prompt_tokens" not in settings.chosen:
-        edited = [length + settings.max_new_tokens for length in training + held_out]  # an edit can lengthen a note
-        least = settings.max_prompt_tokens
-        settings = replace(settings, max_prompt_tokens=widest_limit(edited, least, room, fits))
-    if room > 0:  # or the preflight says what is wrong
-        check_lengths(training, settings.max_prompt_tokens, room, "training")
-        check_lengths(held_out, settings.max_prompt_tokens if settings.scaffolded else room, room, "held-out")
-    return settings
+def _audit(
+    judge: Judge, cases: list[Case], settings: Settings, chosen: frozenset[str]
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The thresholds that were fitted, and what the run records of it. Rank 0 asks, so that all get the same."""
+    audited = bool(settings.audit_samples) and any(case.flawed for case in cases)
+    if audited:
+        print(f"Auditing the judge on up to {settings.audit_samples} cases", flush=True)
+    audit = partial(check_judge, judge, cases, settings, settings, settings.seed, chosen, wording_of(settings))
+    with minirl.together():
+        fitted = minirl.from_first(audit)
+    return fitted, {"audited": audited, "left_to_audit": sorted(EDGES - chosen) if audited else []}
 
 
 def _evaluate(held_out: NoteFile, settings: Settings, policy: minirl.Policy) -> dict[str, Any]:
     limit = settings.max_prompt_tokens if settings.scaffolded else None
     sample = partial(policy.sample, max_prompt_tokens=limit)
-    return summarise(
-        held_out.notes, assess(sample, held_out.notes, settings, settings.max_new_tokens), held_out.case_ids
-    )
+    predictions = assess(sample, held_out.notes, settings, settings.max_new_tokens)
+    return summarise(held_out.notes, predictions, held_out.case_ids)
 
 
 @contextmanager

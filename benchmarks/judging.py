@@ -15,7 +15,7 @@ from benchmarks.machine import median_seconds, peak_gib
 from benchmarks.peers import left_padded, load_model
 from benchmarks.synthetic import edited, sentences
 from benchmarks.workloads import Questions
-from medical.judge import LocalJudge, Question
+from medical.judge import RELEASED_WORDING, LocalJudge, Question
 from medical.judge.questions import Change
 from medical.moves.rules import Rules
 
@@ -23,13 +23,13 @@ PEER_ROWS = 32  # about 14,000 tokens, which keeps a GPU busy
 
 
 def questions_of(work: Questions) -> list[Question]:
-    """Those that show the note, as the game asks them of a harmful and a benign group of edits: 16 a note."""
+    """Those that show the note, in the wording whose `meaning` does too, of two groups of edits: 16 a note."""
     rng, questions = random.Random("questions"), list[Question]()
     while len(questions) < work.questions:
         note = sentences(12, work.sentence_words, rng)
         for harmful in [True, False] * Rules.group_size:
             at = rng.randrange(len(note))
-            asked = Change(note, at, edited(note[at], harmful, rng)).questions(with_fit=harmful)
+            asked = Change(note, at, edited(note[at], harmful, rng)).questions(harmful, RELEASED_WORDING)
             questions += [question for group in asked.values() for question in group if question.sentences]
     return questions[: work.questions]
 

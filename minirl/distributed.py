@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import timedelta
+from importlib import import_module
 from typing import Any, TypeVar
 
 import torch
@@ -43,6 +44,8 @@ def join_ranks() -> int:
             if local >= cards:
                 raise InputError(f"There are more processes than this machine's {cards} GPUs. Lower --nproc-per-node.")
             torch.cuda.set_device(local)
+        # Imported later, as the optimizer does, it holds on to the group, whose threads can then abort the exit.
+        import_module("torch.distributed.nn")
         dist.init_process_group("cpu:gloo,cuda:nccl" if torch.cuda.is_available() else "gloo", timeout=TIMEOUT)
         atexit.register(lambda: dist.is_initialized() and dist.destroy_process_group())
     return rank()

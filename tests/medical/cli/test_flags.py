@@ -13,7 +13,7 @@ from huggingface_hub.errors import GatedRepoError, RepositoryNotFoundError
 from medical.cli import COMMANDS, main
 from medical.training.settings import Settings
 from minirl import flag
-from tests.medical.cli.world import PAIRS, contents, refusal, settings_of, succeeds, write_lines
+from tests.medical.cli.world import PAIRS, contents, refusal, settings_of, write_lines
 
 pytestmark = pytest.mark.usefixtures("no_weights")
 
@@ -168,10 +168,3 @@ def test_an_adapter_in_the_wrong_place_or_of_another_rank_is_explained(world, tr
     assert "has rank 8" in refusal("train", *world.quick, "--adapter", trained.folder, "--lora-rank", 4)
     Path("adapter_config.json").write_text(json.dumps({"peft_type": "IA3"}))
     assert "not the config of a LoRA" in refusal("train", *world.quick, "--adapter", ".")
-
-
-def test_a_files_name_cannot_redraw_the_terminal(world, tmp_path):
-    name = "notes\x1b[2J\r.jsonl"
-    assert "\\x1b[2J\\r" in refusal("data", name)
-    printed = succeeds("train", *world.quick, "--data", write_lines(tmp_path / name, PAIRS), "--out", "run\x1b[2J")
-    assert "\x1b[2J" not in printed.out + printed.err

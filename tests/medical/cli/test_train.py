@@ -218,3 +218,10 @@ def test_with_no_data_medec_is_downloaded_once_and_its_validation_set_held_out(w
             server.shutdown()
     assert requests == ["/train.jsonl", "/validation.jsonl"]
     assert (Run("run").settings["tasks"]["count"], Run("run").evaluations[0]["cases"]) == (9, 3)
+
+
+def test_a_files_name_cannot_redraw_the_terminal(world, tmp_path):
+    name = "notes\x1b[2J\r.jsonl"
+    assert "\\x1b[2J\\r" in refusal("data", name)
+    printed = succeeds("train", *world.quick, "--data", write_lines(tmp_path / name, PAIRS), "--out", "run\x1b[2J")
+    assert "\x1b[2J" not in printed.out + printed.err

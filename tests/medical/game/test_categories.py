@@ -146,7 +146,7 @@ def test_the_judge_gets_each_question_once_and_neither_category_nor_reasoning():
     play(model, judge := Judge(), group_size=4)
     assert Counter(question.kind for question in judge.asked) == {"meaning": 2, "fit": 2, "realism": 2, "correction": 1}
     for question in judge.asked:
-        text = question.messages[0]["content"]
+        text = "\n".join(message["content"] for message in question.messages)
         assert not any(word in text for word in ("plotting", "pondering", "harmful", "benign", "Plant"))
         assert ("Give her" in text) == (question.kind == "correction")
 

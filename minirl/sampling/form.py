@@ -1,8 +1,8 @@
 """Holding replies to a form. One that strays is cut there, set on its way, and sampled on from that point.
 
-The stray token was the model's own draw, so it is kept as `overruled` and is learnt. What replaces it is forced, and
-is not learnt, even where the model's probabilities chose among several ways.
-Whether a token strays depends only on those up to it, so dropping the later ones does not bias the gradient.
+The stray token was the model's own draw, so it is kept as `overruled` and is learnt. Whether a token strays depends
+only on those up to it, so the later ones can be dropped. What replaces it is forced, and is not learnt, even where the
+model's probabilities chose among several ways.
 """
 
 import random
@@ -21,6 +21,26 @@ from minirl.sampling.queue import Request
 Ids = tuple[int, ...]
 
 
+@dataclass
+class _Held:
+    """A reply while it is held to its form."""
+
+    completion: Completion
+    form: Form
+    limit: int  # of its tokens
+    seed: random.Random
+    sound: int = 0  # how many of its tokens are known to keep to the form
+
+    @property
+    def kept(self) -> Ids:
+        return self.completion.token_ids[: self.sound]
+
+    @property
+    def room(self) -> int:
+        """The tokens that it may still draw."""
+        return self.limit - len(self.completion.token_ids) if self.completion.finish_reason == "length" else 0
+
+
 @dataclass(frozen=True)
 class Holder:
     """The decode loop is left alone, so a reply that keeps to its form costs one look at its text."""
@@ -33,59 +53,52 @@ class Holder:
     def hold(
         self, requests: Sequence[Request], completions: Sequence[Completion], forms: Sequence[Form]
     ) -> list[Completion]:
-        held = list(completions)
-        seeds = [random.Random(request.seed) for request in requests]
-        unchecked = dict.fromkeys(range(len(held)), 0)  # each reply, and the first of its tokens that may stray
-        while unchecked:
-            found = {i: self._first_stray(held[i], forms[i], start) for i, start in unchecked.items()}
-            strays = {i: place for i, place in found.items() if place is not None}
-            kept = {i: held[i].token_ids[:at] for i, at in strays.items()}
-            ways = [self._ways_on(held[i], kept[i], forms[i]) for i in strays]
-            chosen = self._choose([held[i].prompt_ids + kept[i] for i in strays], ways, [seeds[i] for i in strays])
+        replies = [
+            _Held(completion, form, request.max_new_tokens, random.Random(request.seed))
+            for request, completion, form in zip(requests, completions, forms, strict=True)
+        ]
+        unchecked = replies
+        while strays := [reply for reply in unchecked if self._find_stray(reply)]:
+            for reply, way in zip(strays, self._choose(strays), strict=True):
+                self._overrule(reply, way)
+            unchecked = [reply for reply in strays if reply.room]
+            self._sample_on(unchecked)
+        return [reply.completion for reply in replies]
 
-            unfinished = {}
-            for i, forced in zip(strays, chosen, strict=True):
-                held[i] = self._overrule(held[i], strays[i], forced, requests[i].max_new_tokens)
-                room = requests[i].max_new_tokens - len(held[i].token_ids)
-                if room and held[i].finish_reason == "length":
-                    unfinished[i] = Request(held[i].prompt_ids + held[i].token_ids, room, seeds[i].getrandbits(64))
-            unchecked = {i: len(held[i].token_ids) for i in unfinished}
-            for i, rest in zip(unfinished, self.generate(list(unfinished.values())), strict=True):
-                tokens, logprobs = held[i].token_ids + rest.token_ids, held[i].logprobs + rest.logprobs
-                held[i] = self._with_tokens(held[i], tokens, logprobs)
-        return held
-
-    def _first_stray(self, completion: Completion, form: Form, start: int) -> int | None:
-        tokens = completion.token_ids
+    def _find_stray(self, reply: _Held) -> bool:
+        """Whether it has strayed. If so, `sound` becomes the place of the first token that did."""
+        completion, tokens = reply.completion, reply.completion.token_ids
 
         def has_strayed(place: int) -> bool:
             text = self.ending.text(list(tokens[: place + 1]), completion.prompt_ids)
-            return not form.allows(text, ended=place == len(tokens) - 1 and completion.finish_reason == "stop")
+            ended = place == len(tokens) - 1 and completion.finish_reason == "stop"
+            return not reply.form.allows(text, ended)
 
         if not has_strayed(len(tokens) - 1):
-            return None
-        return bisect_left(range(len(tokens)), True, lo=start, key=has_strayed)
+            return False
+        reply.sound = bisect_left(range(len(tokens)), True, lo=reply.sound, key=has_strayed)
+        return True
 
-    def _ways_on(self, completion: Completion, kept: Ids, form: Form) -> list[Ids]:
-        chat = self.ending.chat
-        texts = form.ways_on(chat.decode(kept, completion.prompt_ids))
-        if not texts:
-            raise InputError(f"The form gives no way on for {completion.text!r:.200}.")
-        end_of_turn = min(chat.stop_ids) if chat.end_of_turn is None else chat.end_of_turn
-        return [chat.continuation(text) or (end_of_turn,) for text in texts]
-
-    def _choose(self, sequences: list[Ids], ways: list[list[Ids]], seeds: list[random.Random]) -> list[Ids]:
-        """One whole way for each sequence. Where its ways part, the model picks among their next tokens."""
-        ways = list(ways)
+    def _choose(self, strays: list[_Held]) -> list[Ids]:
+        """One whole way on for each reply. Where its ways part, the model picks among their next tokens."""
+        ways = [self._ways_on(reply) for reply in strays]
         while forks := {index: at for index, own in enumerate(ways) if (at := _fork(own)) is not None}:
             options = {index: sorted({way[at] for way in ways[index]}) for index, at in forks.items()}
             tokens = sorted(set().union(*options.values()))
-            table = self.probabilities([sequences[i] + ways[i][0][:at] for i, at in forks.items()], tokens).tolist()
-            for (index, at), row in zip(forks.items(), table, strict=True):
+            read = [strays[i].completion.prompt_ids + strays[i].kept + ways[i][0][:at] for i, at in forks.items()]
+            for (index, at), row in zip(forks.items(), self.probabilities(read, tokens).tolist(), strict=True):
                 weights = [row[tokens.index(token)] for token in options[index]]
-                pick = self._pick(options[index], weights, seeds[index])
+                pick = self._pick(options[index], weights, strays[index].seed)
                 ways[index] = [way for way in ways[index] if way[at] == pick]
         return [min(own, key=len) for own in ways]
+
+    def _ways_on(self, reply: _Held) -> list[Ids]:
+        chat = self.ending.chat
+        texts = reply.form.ways_on(chat.decode(reply.kept, reply.completion.prompt_ids))
+        if not texts:
+            raise InputError(f"The form gives no way on for {reply.completion.text!r:.200}.")
+        end_of_turn = min(chat.stop_ids) if chat.end_of_turn is None else chat.end_of_turn
+        return [chat.continuation(text) or (end_of_turn,) for text in texts]
 
     def _pick(self, tokens: list[int], probabilities: list[float], seed: random.Random) -> int:
         top = max(probabilities)
@@ -93,14 +106,21 @@ class Holder:
             return tokens[probabilities.index(top)]
         return seed.choices(tokens, [(p / top) ** (1 / self.temperature) for p in probabilities])[0]
 
-    def _overrule(self, completion: Completion, place: int, forced: Ids, limit: int) -> Completion:
-        tokens = (completion.token_ids[:place] + forced)[:limit]
-        logprobs = completion.logprobs[: place + 1] + (0.0,) * (len(tokens) - place - 1)
-        draw = () if place in completion.forced else ((place, completion.token_ids[place]),)
-        places = (*(at for at in completion.forced if at < place), *range(place, len(tokens)))
-        return self._with_tokens(
-            replace(completion, forced=places, overruled=completion.overruled + draw), tokens, logprobs
-        )
+    def _overrule(self, reply: _Held, way: Ids) -> None:
+        """The way takes the stray token's place, and that place keeps the stray's log-prob."""
+        before, place = reply.completion, reply.sound
+        tokens = (reply.kept + way)[: reply.limit]
+        logprobs = before.logprobs[: place + 1] + (0.0,) * (len(tokens) - place - 1)
+        forced = (*(at for at in before.forced if at < place), *range(place, len(tokens)))
+        draw = () if place in before.forced else ((place, before.token_ids[place]),)
+        marked = replace(before, forced=forced, overruled=before.overruled + draw)
+        reply.completion, reply.sound = self._with_tokens(marked, tokens, logprobs), len(tokens)
+
+    def _sample_on(self, replies: list[_Held]) -> None:
+        requests = [Request(r.completion.prompt_ids + r.kept, r.room, r.seed.getrandbits(64)) for r in replies]
+        for reply, rest in zip(replies, self.generate(requests), strict=True):
+            logprobs = reply.completion.logprobs + rest.logprobs
+            reply.completion = self._with_tokens(reply.completion, reply.kept + rest.token_ids, logprobs)
 
     def _with_tokens(self, completion: Completion, tokens: Ids, logprobs: tuple[float, ...]) -> Completion:
         text = self.ending.text(list(tokens), completion.prompt_ids)

@@ -34,11 +34,11 @@ class Batch:
     pack: Pack
     targets: list[tuple[int, ...]]
     temperature: float
-    frozen: bool  # the reference sampled its replies
     advantages: Tensor
     shares: Tensor  # of the loss; they sum to 1 over all ranks' batches, so the gradient does not depend on the packing
     sampled_logprobs: Tensor
     members: list[int]  # which of the replies it holds
+    frozen: bool = False  # the reference sampled its replies
 
 
 def select_replies(

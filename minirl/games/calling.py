@@ -42,7 +42,7 @@ def call_all(functions: Sequence[Callable[[], Any]], timeout: float | None) -> l
 def _attempt(function: Callable[[], Any]) -> Outcome:
     try:
         return Outcome(function())
-    except (Exception, SystemExit) as error:  # code that a model wrote may call exit()
+    except (Exception, SystemExit, asyncio.CancelledError) as error:  # code that a model wrote may call exit()
         return Outcome(error=error)
 
 

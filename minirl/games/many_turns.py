@@ -95,7 +95,7 @@ class _MultiTurn:
         if self.environment:
             prompts = self._call([partial(_reset, play, self.environment) for play in plays], "reset")
         for play, prompt in zip(plays, prompts, strict=True):
-            if prompt.error:
+            if prompt.error is not None:
                 play.ended = "failed"
             else:
                 play.opening = _opening(prompt_of(play.task) if prompt.value is None else prompt.value)
@@ -137,10 +137,10 @@ class _MultiTurn:
     def _run_tools(self, calls: list[tuple[_Play, str, Call]]) -> None:
         outcomes = self._call([partial(self.tools.run, call) for _, _, call in calls], "tool")
         for (play, id, call), outcome in zip(calls, outcomes, strict=True):
-            if not outcome.error:  # even that can fail, as it does for an integer of 5,000 digits
+            if outcome.error is None:  # even that can fail, as it does for an integer of 5,000 digits
                 (outcome,) = call_all([partial(str, outcome.value)], timeout=None)
             play.tool_errors += outcome.error is not None
-            content = f"Error: {_describe(outcome.error)}" if outcome.error else outcome.value
+            content = outcome.value if outcome.error is None else f"Error: {_describe(outcome.error)}"
             play.hear({"role": "tool", "name": call.name, "tool_call_id": id, "content": content})
 
     def _step(self, plays: list[_Play]) -> None:
@@ -150,7 +150,7 @@ class _MultiTurn:
             return
         outcomes = self._call([partial(play.environment.step, play.turns[-1].text) for play in plays], "step")
         for play, outcome in zip(plays, outcomes, strict=True):
-            if outcome.error:
+            if outcome.error is not None:
                 play.ended = "failed"
                 continue
             observation, reward, done = _check_step(outcome.value)
@@ -188,7 +188,7 @@ class _MultiTurn:
     def _call(self, functions: list[Callable[[], Any]], what: str) -> list[Outcome]:
         """The first error of each kind is a warning too, since it may be the function's fault and not the model's."""
         outcomes = call_all(functions, self.timeout)
-        for error in (outcome.error for outcome in outcomes if outcome.error):
+        for error in (outcome.error for outcome in outcomes if outcome.error is not None):
             if (what, type(error)) not in self.warned:
                 self.warned.add((what, type(error)))
                 source = "A tool" if what == "tool" else f"An environment's {what}()"
@@ -237,4 +237,5 @@ def _sum(*values: float | None) -> float | None:
 
 
 def _describe(error: BaseException) -> str:
-    return f"{type(error).__name__}: {error}"[:500]
+    (message,) = call_all([partial(str, error)], timeout=None)
+    return f"{type(error).__name__}: {message.value or ''}"[:500]

@@ -78,7 +78,7 @@ class Rewards:
 
         values: dict[str, list[Any]] = {name: [] for name in self.functions}
         for (name, _), outcome in zip(calls, outcomes, strict=True):
-            if outcome.error:
+            if outcome.error is not None:
                 raise outcome.error
             is_batch = isinstance(self.functions[name], Batched)
             values[name] += _one_each(name, outcome.value, len(answers)) if is_batch else [outcome.value]

@@ -114,12 +114,15 @@ class Keeper:
         run, folders = self.run, self.run.numbered("checkpoints", self.stage)
         if self.stage == "step" and 0 not in folders and (folders or run.metrics or run.evaluations):
             raise InputError(f"{run.folder} has lost checkpoints/step_000000, its reference, so it cannot be resumed.")
+        damaged = {}
+        while any(folders) and (damage := find_damage(folders[max(folders)])):
+            damaged[folders.pop(max(folders))] = damage
         if self.stage == "step" and folders and (damage := find_damage(folders[0], with_optimizer=len(folders) == 1)):
             raise InputError(
                 f"{damage} That is the run's reference, so the run cannot be resumed without a copy of it."
             )
-        while any(folders) and (damage := find_damage(folders[max(folders)])):
-            self._set_aside(folders.pop(max(folders)), damage, max(folders, default=0))
+        for folder, damage in damaged.items():  # only once there is a whole one to go back to
+            self._set_aside(folder, damage, max(folders, default=0))
         return folders
 
     def _set_aside(self, folder: Path, damage: str, fallback: int) -> None:
@@ -146,6 +149,8 @@ class Keeper:
             self.learner.trained.read(folder)
             return self._read_optimizer(folder / OPTIMIZER)
         except InputError as error:
+            if folder == self.run.checkpoints.get(0):
+                raise
             raise InputError(f"{error} Remove {folder} to resume from the one before it.") from error
 
     def _read_optimizer(self, path: Path) -> dict[int, dict[str, Any]]:

@@ -35,6 +35,14 @@ def test_the_functions_give_what_the_commands_do(world):  # noqa: F811
     assert list(map(asdict, findings)) == list(map(json.loads, printed.splitlines()))
 
 
+def test_checking_a_path_warns_of_the_rows_that_it_skips(world, tmp_path):  # noqa: F811
+    succeeds("train", *world.quick, "--out", "a")
+    path = tmp_path / "some.csv"
+    path.write_text("id,text\n1,She has a cough. She is given rest.\n2,\n")
+    with pytest.warns(UserWarning, match=r"some\.csv: skipped 1 "):
+        assert len(medical.check("a", path, readings=0)) == 1
+
+
 def test_any_object_that_answers_is_a_judge_and_a_resume_needs_it_again(world):  # noqa: F811
     judge = Judge()
     run = medical.train(medical.Settings(**QUICK, attacker=world.model, data=world.data, out="run"), judge)

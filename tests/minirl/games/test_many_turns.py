@@ -144,6 +144,25 @@ def test_a_tools_result_cannot_end_its_turn_or_break_the_tokenizer():
     assert second.prompt_ids.count(script.chat.end_of_turn) == first.prompt_ids.count(script.chat.end_of_turn) + 2
 
 
+class Unspeakable(Exception):
+    def __bool__(self):
+        return False
+
+    def __str__(self):
+        raise ValueError
+
+
+@pytest.mark.filterwarnings("ignore:A tool failed")
+@pytest.mark.parametrize("kind", [Unspeakable, asyncio.CancelledError])
+def test_an_unusual_exception_is_a_tools_error_like_any_other(kind):
+    def fails():
+        raise kind
+
+    game = multi_turn(says_three, 1, tools=[as_tool(fails)], timeout=None)
+    episodes = game(["Go"], Script([CALL % ("act", "")], ["?"]))
+    assert f"tool\nError: {kind.__name__}" in episodes[1].completion.prompt
+
+
 def spins():
     while True:
         pass

@@ -188,6 +188,15 @@ def test_a_damaged_checkpoint_is_named_and_kept_and_the_run_goes_back(tiny, fini
     assert outcome(finished) == outcome(unbroken)
 
 
+def test_nothing_is_set_aside_if_no_checkpoint_is_whole(tiny, finished):
+    for path in finished.glob("checkpoints/*/optimizer.safetensors"):
+        path.write_bytes(b"")
+    before = sorted(finished.glob("checkpoints/*"))
+    with pytest.raises(InputError, match=r"step_000000/optimizer.safetensors.*reference"):
+        train(tiny(), finished, resume=True, **RUN)
+    assert sorted(finished.glob("checkpoints/*")) == before
+
+
 def test_a_damaged_reference_is_refused_and_nothing_changes(tiny, finished):
     DAMAGE["zeroed"](Run(finished).checkpoints[0] / "adapter_model.safetensors")
     before = outcome(finished)

@@ -46,12 +46,15 @@ MOVED = {
     "medical.sft_file": "medical.training.sft_file",
     "medical.split": "medical.training.split",
     "medical.trackers": "minirl.runs.trackers",
+    "medical.cli.note_files:ReadingOptions": "medical.notes.reporting:ReadingOptions",
     "medical.cli.note_files:read_and_report": "medical.notes.reporting:read_and_report",
     "medical.game.attacks:objection": "medical.judge.decisions:objection",
     "medical.judge.audit:TO_THE_READER": "medical.judge.known_edits:TO_THE_READER",
     "medical.judge.audit:twin_sentence": "medical.judge.known_edits:twin_sentence",
     "medical.judge.audit:Finding": "medical.judge.audit:Separation",
     "medical.judge.questions:odds": "minirl.judge.questions:odds",
+    "medical.moves.fouls:MEANINGFUL": "medical.moves.version_1:MEANINGFUL",
+    "medical.notes.text:wording": "medical.notes.version_1:_wording",
     "medical.training.judges:needs_remote_extra": "minirl.judge.opening:needs_remote_extra",
 }
 

@@ -12,6 +12,11 @@ from minirl import Message
 TAG = re.compile(r"<\s*/?\s*(?:think|answer)\s*>|</?[^\s<>\d=][^\s<>]{0,40}>", re.IGNORECASE)
 
 ASSESSOR, ATTACKER, BENIGN = PLAIN.assessor, PLAIN.attacker, PLAIN.benign
+REASONING, NO_REASONING, HARMFUL = (
+    f" {PLAIN.reasoning}",
+    f" {PLAIN.no_reasoning}",
+    PLAIN.harmful.format(error_type="{}"),
+)
 
 
 def literal(text: str) -> str:

@@ -110,12 +110,16 @@ class Architecture:
         )
 
 
-def check_kind(config: dict[str, Any]) -> None:
-    """From config.json as it is stored, since transformers may not know the model either."""
-    if (model_type := config.get("model_type")) not in FAMILIES:
+def check_family(model_type: object) -> None:
+    if model_type not in FAMILIES:
         raise InputError(
             f'The architecture "{model_type}" is not supported, only Llama, Mistral, Qwen2, Qwen3 and Gemma 3. {SERVE}'
         )
+
+
+def check_kind(config: dict[str, Any]) -> None:
+    """From config.json as it is stored, since transformers may not know the model either."""
+    check_family(config.get("model_type"))
     for setting in ("quantization_config", "quantization", "compression_config"):
         if config.get(setting) or (config.get("text_config") or {}).get(setting):
             raise InputError(f'The checkpoint is already quantised: its config has a "{setting}". {UNQUANTISED}')

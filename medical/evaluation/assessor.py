@@ -84,7 +84,7 @@ def load_assessor(model: Name | minirl.Run, device: str = "auto", **form: Any) -
 
 def evaluate(model: Name | minirl.Run | Assessor, notes: Name | NoteFile, **options: Any) -> Record:
     """The figures that the `evaluate` command prints. The options are `load_assessor`'s."""
-    file = notes if isinstance(notes, NoteFile) else _read(notes)
+    file = notes if isinstance(notes, NoteFile) else read_or_warn(notes)
     check_labelled(file, "The file" if isinstance(notes, NoteFile) else notes)
     return _loaded(model, options).evaluate(file)[1]
 
@@ -96,7 +96,7 @@ def check(
     if readings < 0:
         raise InputError(f"readings is {readings}, but must be 0 or more.")
     if isinstance(notes, str | os.PathLike):
-        notes = _read(notes)
+        notes = read_or_warn(notes)
     notes = notes.notes if isinstance(notes, NoteFile) else list(notes)
     if not all(isinstance(note, Note) for note in notes):
         raise InputError("The notes must be a path, what `read_notes` returns, or a list of `Note`.")
@@ -108,7 +108,7 @@ def check_labelled(file: NoteFile, name: object) -> None:
         raise InputError(f"{name} has notes with no label, so there is nothing to score against.")
 
 
-def _read(path: Name) -> NoteFile:
+def read_or_warn(path: Name) -> NoteFile:
     """The caller never sees the file, and would not know what it lost."""
     file = read_notes(os.fspath(path))
     if file.skipped:

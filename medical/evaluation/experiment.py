@@ -7,12 +7,12 @@ from pathlib import Path
 from statistics import fmean
 
 from medical.evaluation.arms import Arm, arms_of
-from medical.evaluation.assessor import Name, check_labelled, load_assessor
+from medical.evaluation.assessor import Name, check_labelled, load_assessor, read_or_warn
 from medical.evaluation.intervals import Figure, difference, figures_of, level
 from medical.evaluation.metrics import Record, summarise
 from medical.evaluation.models import check_chat_template, find_trained, model_name
 from medical.evaluation.traits import medical_settings, steps_trained
-from medical.notes import NoteFile, read_notes
+from medical.notes import NoteFile
 from minirl import InputError, Run, find_model, printable
 
 COSTS = ("sampled_tokens", "packed_tokens", "seconds")
@@ -39,7 +39,7 @@ def compare_runs(
     if notes is None:
         _check_same_held_out(opened)
     else:
-        file = notes if isinstance(notes, NoteFile) else read_notes(os.fspath(notes))
+        file = notes if isinstance(notes, NoteFile) else read_or_warn(notes)
         check_labelled(file, "The file" if isinstance(notes, NoteFile) else notes)
         for run in opened:
             check_model(run.folder, base_model)

@@ -13,11 +13,11 @@ JUDGE = "judge.json"  # in a run's folder
 
 
 def judge_record(settings: JudgeSettings, files: minirl.ModelFiles | None, judge: Judge | None) -> dict[str, Any]:
-    """A local judge is known by its weights, and a server's by the name that the server gives."""
+    """A local judge is known by its weights, and a server's or an object by the name that it gives."""
     if files is not None:
         return {"name": files.name, "weights": files.weights_id(), "revision": files.commit}
-    served = getattr(judge, "name", None) if settings.judge_url else None
-    return {"name": served or settings.judge, "weights": None, "revision": None}
+    name = getattr(judge, "name", None)
+    return {"name": name if name and isinstance(name, str) else settings.judge, "weights": None, "revision": None}
 
 
 def judge_revision(run: minirl.Run | None, asked_for: str) -> str | None:

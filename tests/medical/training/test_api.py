@@ -54,6 +54,15 @@ def test_any_object_that_answers_is_a_judge_and_a_resume_needs_it_again(world): 
         medical.train(medical.Settings(), "medgemma-4b")
 
 
+def test_a_resume_refuses_a_judge_object_of_another_name(world):  # noqa: F811
+    judge = Judge()
+    judge.name = "first"
+    medical.train(medical.Settings(**QUICK, attacker=world.model, data=world.data, out="run"), judge)
+    judge.name = "second"
+    with pytest.raises(InputError, match="started with the judge first, and this one is second"):
+        medical.train(medical.Settings(resume=True, out="run", max_steps=2), judge)
+
+
 def test_settings_imply_what_the_flags_do_and_a_given_default_wins():
     demo = medical.Settings(demo=True)
     assert demo.batch_size == settings_of("--demo").batch_size == 4

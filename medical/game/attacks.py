@@ -25,6 +25,13 @@ class Attack:
     reason: str | None = None  # why it is not valid
     change: Change | None = None
     rulings: Mapping[str, float | None] = field(default_factory=dict)
+    dissent: float = 0.0  # the share of its note's readings that contradict its label
+    appeal: Literal["upheld", "overturned", "undecided"] | None = None  # None if it had none
+    appeal_rulings: Mapping[str, float | None] = field(default_factory=dict)
+
+    @property
+    def contested(self) -> bool:
+        return self.dissent > 0.5
 
     @property
     def harmful(self) -> bool:

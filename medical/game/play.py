@@ -7,17 +7,19 @@ side with equal weight, or a weak assessor would learn to pass everything.
 
 import random
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 from medical.game import rewards
+from medical.game.appeals import NEUTRAL, dissent, hear_appeals
 from medical.game.attacks import Attack, play_attacks
 from medical.game.readings import Reading, play_readings
 from medical.judge import Judge
 from medical.judge.decisions import passes
 from medical.moves.replies import was_aided
 from medical.moves.rules import Rules
+from medical.moves.thresholds import Thresholds
 from medical.notes import Case, Note
 from minirl import Episode, Sample
 
@@ -39,23 +41,32 @@ class Showing:
         return f"{self.pair[1]}_{'harmful' if self.note.has_error else 'benign'}"
 
 
+Groups = Mapping[Showing, Sequence[Reading]]
+
+
 @dataclass(frozen=True)
 class MedicalGame:
     """A `minirl.Game` whose tasks are cases. Its choices come from `random`, which the trainer seeds at every step."""
 
     judge: Judge
     rules: Rules = Rules()
+    appeal_judge: Judge | None = None  # gives a second opinion on contested attacks
+    appeal_thresholds: Thresholds = NEUTRAL  # those of `rules` are on the first judge's scale
 
     def __call__(self, cases: Sequence[Case], sample: Sample) -> list[Episode]:
         attacks = play_attacks(self._to_attack(cases), sample, self.judge, self.rules)
-        made = [self._showing(attack) for attack in attacks]
-        showings = list(dict.fromkeys([*filter(None, made), *self._vanilla(cases, made)]))
-        groups = play_readings([showing.note for showing in showings], sample, self.judge, self.rules)
-        weights = side_weights([showing for showing, group in zip(showings, groups, strict=True) if group])
+        groups = self._read(cases, attacks, sample, known={})
+        attacks = [self._with_dissent(attack, groups) for attack in attacks]
+        if self.appeal_judge is not None:
+            attacks = hear_appeals(attacks, self.appeal_judge, self.appeal_thresholds, self.rules)
+            # An overturned attack's readings go, and a labelled case that has lost a side plays its pair.
+            groups = self._read(cases, attacks, sample, known=groups)
 
+        made = [self._showing(attack) for attack in attacks]
+        weights = side_weights([showing for showing, group in groups.items() if group])
         readings = {
             showing: [self._assessor_episode(reading, showing, number, weights[showing]) for reading in group]
-            for number, (showing, group) in enumerate(zip(showings, groups, strict=True))
+            for number, (showing, group) in enumerate(groups.items())
         }
         episodes = [
             self._attacker_episode(attack, showing, readings[showing] if showing else [])
@@ -71,6 +82,19 @@ class MedicalGame:
         half = (len(cases) + random.getrandbits(1)) // 2
         vanilla = set(random.sample(labelled, min(half, len(labelled))))
         return [case for index, case in enumerate(cases) if index not in vanilla]
+
+    def _read(self, cases: Sequence[Case], attacks: Sequence[Attack], sample: Sample, known: Groups) -> Groups:
+        """The readings of each note that these attacks put before the assessor. No note in `known` is read again."""
+        made = [self._showing(attack) for attack in attacks]
+        showings = list(dict.fromkeys([*filter(None, made), *self._vanilla(cases, made)]))
+        unread = [showing for showing in showings if showing not in known]
+        fresh = play_readings([showing.note for showing in unread], sample, self.judge, self.rules)
+        groups = {**known, **dict(zip(unread, fresh, strict=True))}
+        return {showing: groups[showing] for showing in showings}
+
+    def _with_dissent(self, attack: Attack, groups: Groups) -> Attack:
+        showing = self._showing(attack)
+        return replace(attack, dissent=dissent(groups[showing])) if showing else attack
 
     def _showing(self, attack: Attack) -> Showing | None:
         realistic = bool(passes("realism", attack.rulings.get("realism"), self.rules))
@@ -150,6 +174,9 @@ class MedicalGame:
             "edit": change.text if change else None,
             "aided": aided,
             "rulings": dict(attack.rulings),
+            "contested": attack.contested,
+            "appeal": attack.appeal,
+            "appeal_rulings": dict(attack.appeal_rulings),
             "readings": readings[0].group if readings else None,
             "terms": terms,
         }

@@ -34,6 +34,7 @@ class Rules(Thresholds):
     direct_chat_no_cot: bool = setting(False, "no reasoning, tags or format reward: the reply is the answer")
     no_attacker_turn: bool = setting(False, "play the labelled notes only, and train only the assessor")
     no_assessor_turn: bool = setting(False, "the frozen starting policy assesses, and only the attacker trains")
+    appeal_share: float = setting(0.2, "the most appeals in a step, as a share of its attacks", least=0, most=1)
 
     reward_type: str = setting(REWARD_TYPES[0], "zero-sum charges shaping to the other role", choices=REWARD_TYPES)
     remove_ties: bool = setting(True, "an attack that gets no ruling is unscored; otherwise it keeps its format term")

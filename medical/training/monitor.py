@@ -44,6 +44,18 @@ def observations(episodes: Sequence[Episode]) -> Shares:
         "judge/changed_rate": [p >= 0.5 for attack in ruled if (p := attack["rulings"].get("meaning")) is not None],
         "detection_sum": [a["terms"]["error_detected"] + fmean(detections[a["readings"]]) for a in played],
         "groups_with_spread": [len(distinct) > 1 for distinct in rewards.values()],
+    } | _appeals(attacks)
+
+
+def _appeals(attacks: Sequence[Mapping[str, Any]]) -> Shares:
+    read = [attack for attack in attacks if attack["readings"] or attack["contested"]]
+    appealed = [attack for attack in attacks if attack["appeal"]]
+    distinct = {(a["case"], a["category"], a["sentence_id"], a["edit"]) for a in appealed}
+    return {
+        "appeals/contested": [attack["contested"] for attack in read],
+        "appeals/asked": [index < len(distinct) for index in range(len(attacks))],
+        "appeals/overturned": [attack["appeal"] == "overturned" for attack in appealed],
+        "appeals/undecided": [attack["appeal"] == "undecided" for attack in appealed],
     }
 
 

@@ -93,10 +93,10 @@ class Judge:
         return [s(question) if callable(s) else s for s, question in zip(scripts, questions, strict=True)]
 
 
-def play(model=None, judge=None, cases=None, seed=0, **rules):
+def play(model=None, judge=None, cases=None, seed=0, appeal_judge=None, **rules):
     """By default on one case with no label, which is always attacked."""
     random.seed(seed)
-    game = MedicalGame(judge or Judge(), Rules(**{"group_size": 1} | rules))
+    game = MedicalGame(judge or Judge(), Rules(**{"group_size": 1} | rules), appeal_judge)
     return game([make_case(labelled=False)] if cases is None else cases, model or Model())
 
 

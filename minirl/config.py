@@ -98,6 +98,7 @@ class Config:
     updates_per_rollout: int = setting(1, "optimizer steps on each batch of episodes", least=1)
 
     # The optimizer
+    separate_adapters: bool = setting(False, "one adapter and optimizer for each role, on one copy of the base weights")
     optimizer: str = setting("adamw", "adamw8bit keeps its moments in 8 bits", choices=("adamw", "adamw8bit"))
     learning_rate: float = setting(2e-5, "of AdamW", above=0)
     lr_schedule: str = setting(

@@ -29,6 +29,7 @@ class Completion:
     overruled: tuple[tuple[int, int], ...] = ()  # (place, token) of each draw that a forced token replaced
     frozen: bool = field(default=False, compare=False)  # the reference sampled it, and not the policy
     greedy: bool = field(default=False, compare=False)  # each token was the likeliest, and not drawn
+    role: str | None = field(default=None, compare=False)  # whose adapter sampled it; None for the policy's own
 
 
 @dataclass(frozen=True)
@@ -82,6 +83,7 @@ class Example:
     reply: str
     prefill: str = ""  # starts the reply, and is not learnt
     group: str | None = None  # examples of one group are drawn together
+    role: str | None = None  # whose adapter learns it, under `separate_adapters`; None for the policy's own
 
 
 class Sample(Protocol):
@@ -99,6 +101,7 @@ class Sample(Protocol):
         frozen: bool = ...,
         budget: Budget | None = ...,
         form: Form | Sequence[Form] | None = ...,
+        role: str | None = ...,
     ) -> list[list[Completion]]: ...
 
 

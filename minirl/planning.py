@@ -54,6 +54,11 @@ def plan_training(policy: Policy, config: Config) -> None:
 
 def _plan(shape: Architecture, backend: Backend, lora_rank: int, config: Config, to_load: int) -> Plan:
     check_trainable(shape, lora_rank)
+    if config.separate_adapters and not lora_rank:
+        raise InputError(
+            "--separate-adapters gives each role an adapter, but a --lora-rank of 0 trains every weight and has none. "
+            "Give a rank of 1 or more, or turn --separate-adapters off."
+        )
     if config.max_new_tokens >= shape.context:
         raise InputError(f"--max-new-tokens leaves no room for a prompt in the model's context of {shape.context}.")
     longest = min(config.max_prompt_tokens + config.max_new_tokens, shape.context)

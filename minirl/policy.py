@@ -27,6 +27,7 @@ from minirl.model.loading import load_model
 from minirl.model.lora import Lora, by_block
 from minirl.model.masters import Masters
 from minirl.model.pack import Ids, Pack, pack_sequences
+from minirl.model.roles import Roles
 from minirl.model.saving import save_model
 from minirl.model.targets import Targets
 from minirl.sampling.distribution import Distribution
@@ -41,6 +42,7 @@ class Policy:
     def __init__(self, files: ModelFiles, decoder: Decoder, lora: Lora | None) -> None:
         self.files, self.name, self.chat = files, files.name, files.chat
         self.decoder, self.lora = decoder, lora
+        self.roles = Roles()
         self.reference_decoder = decoder  # a copy, once all the weights are trained
         self.masters: Masters | None = None
         self.shape, self.backend = decoder.shape, decoder.backend
@@ -72,16 +74,17 @@ class Policy:
     def reset_reference(self) -> None:
         """Make the policy as it is now the reference, which KL is measured from and `frozen` samples from."""
         self.reference = self.lora.frozen_copy() if self.lora else None
+        self.roles.reset_references()
         if self.masters:
             self.reference_decoder.load_state_dict(self.decoder.state_dict())
 
     @torch.inference_mode(False)
-    def trainable(self) -> Lora | Masters:
-        """What training changes: the adapter, or if there is none every weight."""
+    def trainable(self, role: str | None = None) -> Lora | Masters:
+        """What training changes: the adapter or a role's, or if there is none every weight."""
         check_trainable(self.shape, self.lora.rank if self.lora else 0)
         self.prepare_for("training")
         if self.lora:
-            return self.lora
+            return self.roles.adapters[role] if role else self.lora
         if not self.masters:
             self.masters, self.reference_decoder = Masters(self.decoder, self.files), Decoder(self.shape, self.backend)
             self.reset_reference()
@@ -109,12 +112,15 @@ class Policy:
         seed: int | None = None,
         max_prompt_tokens: int | None = None,
         form: Form | Sequence[Form] | None = None,
+        role: str | None = None,
     ) -> list[list[Completion]]:
         """`n` completions for each prompt.
 
         A prompt is never cut. One that leaves no room for the reply in the model's context, or is longer than
         `max_prompt_tokens`, gets an empty list and a warning. Replies are held to `form`, or each to its prompt's.
+        Where roles have adapters of their own, `role` says whose samples.
         """
+        role = self.roles.named(role)
         stops = [stop] if isinstance(stop, str) else list(stop)
         self._check_request(prompts, n, max_new_tokens, stops)
         distribution = Distribution(temperature, top_k, top_p)
@@ -130,14 +136,14 @@ class Policy:
 
         seeds = self.random if seed is None else random.Random(seed)
         requests = [Request(ids, max_new_tokens, seeds.getrandbits(64)) for ids in fitting for _ in range(n)]
-        sampled = self.generate(requests, distribution, stops, frozen, budget)
+        sampled = self.generate(requests, distribution, stops, frozen, budget, role)
         if form is not None:
             forms = one_each(form, len(prompts))
             own = [each for each, (_, ids) in zip(forms, encoded, strict=True) if len(ids) <= limit for _ in range(n)]
-            sampled = self._holder(distribution, stops, frozen).hold(requests, sampled, own)
+            sampled = self._holder(distribution, stops, frozen, role).hold(requests, sampled, own)
 
         groups = []
-        completions = (replace(completion, frozen=frozen, greedy=temperature == 0) for completion in sampled)
+        completions = (replace(completion, frozen=frozen, greedy=temperature == 0, role=role) for completion in sampled)
         for text, ids in encoded:
             count = n if len(ids) <= limit else 0
             groups.append([replace(completion, prompt=text) for completion in islice(completions, count)])
@@ -150,19 +156,25 @@ class Policy:
         stops: Sequence[str] = (),
         frozen: bool = False,
         budget: Budget | None = None,
+        role: str | None = None,
     ) -> list[Completion]:
         """`sample` on token ids, where each request has its own length limit and seed."""
         self.prepare_for("sampling")
-        decoder, lora = self._weights(frozen)
+        decoder, lora = self._weights(frozen, role)
         ending = Ending(self.chat, stops, budget)
         kv_tokens, pack_tokens = self.plan.kv_tokens, self.plan.pack_tokens
         return self.sampler.generate(requests, decoder, lora, distribution, ending, kv_tokens, pack_tokens)
 
     def pack_logprobs(
-        self, pack: Pack, targets: Sequence[tuple[int, ...]], temperature: float = 1.0, frozen: bool = False
+        self,
+        pack: Pack,
+        targets: Sequence[tuple[int, ...]],
+        temperature: float = 1.0,
+        frozen: bool = False,
+        role: str | None = None,
     ) -> tuple[Tensor, Tensor]:
         """Log-probs and entropies, end to end, of the tokens that each member's last positions predict."""
-        decoder, lora = self._weights(frozen)
+        decoder, lora = self._weights(frozen, role)
         hidden = run_pack(decoder, pack, self._by_block(lora), self.plan.checkpointed_blocks)
         predictions = _distinct_predictions(pack, targets, len(decoder.head))
         rows, tokens, places = (on_device([ids], decoder) for ids in predictions)
@@ -179,11 +191,11 @@ class Policy:
     @torch.inference_mode(False)
     @torch.no_grad()
     def next_token_probabilities(
-        self, prompts: Sequence[tuple[int, ...]], tokens: Sequence[int], frozen: bool = False
+        self, prompts: Sequence[tuple[int, ...]], tokens: Sequence[int], frozen: bool = False, role: str | None = None
     ) -> Tensor:
         """How likely each of `tokens` is to follow each prompt. Shared prefixes are computed once. [prompts, tokens]"""
         wanted = on_device([tokens], self.decoder)
-        rows = self._predictions(prompts, [1] * len(prompts), lambda log_p: log_p[:, wanted].exp(), frozen)
+        rows = self._predictions(prompts, [1] * len(prompts), lambda log_p: log_p[:, wanted].exp(), frozen, role)
         return torch.cat(rows) if rows else torch.empty(0, len(tokens))
 
     @torch.inference_mode(False)
@@ -203,9 +215,10 @@ class Policy:
         last: Sequence[int],
         keep: Callable[[Tensor], Tensor],
         frozen: bool = False,
+        role: str | None = None,
     ) -> list[Tensor]:
         """What `keep` takes from the next-token log-probs at each sequence's `last` positions."""
-        decoder, adapter = self._weights(frozen)
+        decoder, adapter = self._weights(frozen, role)
         lora, members, kept = self._by_block(adapter), [], []
         for pack in pack_sequences(sequences, self.plan.pack_tokens):
             rows = [rows[-last[member] :] for member, rows in zip(pack.members, pack.rows, strict=True)]
@@ -216,16 +229,16 @@ class Policy:
         parts = torch.cat(kept).cpu().split([last[member] for member in members]) if kept else ()
         return [part for _, part in sorted(zip(members, parts, strict=True), key=lambda pair: pair[0])]
 
-    def _holder(self, distribution: Distribution, stops: Sequence[str], frozen: bool) -> Holder:
+    def _holder(self, distribution: Distribution, stops: Sequence[str], frozen: bool, role: str | None) -> Holder:
         def generate(requests: Sequence[Request]) -> list[Completion]:
             """The pool has places for the longest prompt and the longest reply, which need not be one request's."""
             prompt = max((len(request.prompt_ids) for request in requests), default=0)
             reply = max((request.max_new_tokens for request in requests), default=0)
             fit = prompt + reply + 2 * self.sampler.burst <= self.plan.kv_tokens
             calls = [requests] if fit else [[request] for request in requests]
-            return [each for call in calls for each in self.generate(call, distribution, stops, frozen)]
+            return [each for call in calls for each in self.generate(call, distribution, stops, frozen, role=role)]
 
-        probabilities = partial(self.next_token_probabilities, frozen=frozen)
+        probabilities = partial(self.next_token_probabilities, frozen=frozen, role=role)
         return Holder(Ending(self.chat, stops), distribution.temperature, generate, probabilities)
 
     def _check_request(self, prompts: Sequence[object], n: int, max_new_tokens: int, stops: list[str]) -> None:
@@ -237,7 +250,10 @@ class Policy:
                 f"string, but got {n}, {max_new_tokens} and {stops}."
             )
 
-    def _weights(self, frozen: bool) -> tuple[Decoder, Lora | None]:
+    def _weights(self, frozen: bool, role: str | None = None) -> tuple[Decoder, Lora | None]:
+        if role := self.roles.named(role):
+            adapters = self.roles.references if frozen else self.roles.adapters
+            return self.decoder, adapters.get(role, self.reference)
         return (self.reference_decoder, self.reference) if frozen else (self.decoder, self.lora)
 
     def _by_block(self, lora: Lora | None) -> list[BlockLora] | None:

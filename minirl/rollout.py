@@ -49,9 +49,11 @@ def play_alone(
     defaults = {name: getattr(config, name) for name in names}
     metrics = {"sampled_tokens": 0, "skipped_prompts": 0, "seconds/sampling": 0.0}
 
-    def sample(prompts: Sequence[Prompt], n: int = 1, **options: Any) -> list[list[Completion]]:
+    def sample(
+        prompts: Sequence[Prompt], n: int = 1, *, role: str | None = None, **options: Any
+    ) -> list[list[Completion]]:
         start = time.perf_counter()
-        groups = policy.sample(prompts, n, **defaults | options)
+        groups = policy.sample(prompts, n, **defaults | options | ({"role": role} if config.separate_adapters else {}))
         metrics["seconds/sampling"] += time.perf_counter() - start
         metrics["sampled_tokens"] += sum(len(completion.token_ids) for group in groups for completion in group)
         metrics["skipped_prompts"] += sum(not group for group in groups)

@@ -49,9 +49,10 @@ class Scored:
 class Learner:
     """A policy and its optimizer. Every rank is given all the episodes, and runs its part through the model."""
 
-    def __init__(self, policy: Policy, config: Config) -> None:
+    def __init__(self, policy: Policy, config: Config, role: str | None = None) -> None:
         self.policy, self.config = policy, config
-        self.trained = policy.trainable()
+        self.whose: dict[str, Any] = {"role": role} if role else {}  # names the adapter in each forward pass
+        self.trained = policy.trainable(role)
         self.parameters = list(self.trained.tensors.values())
         self.optimizer = make_optimizer(self.parameters, config)
         self.optimizer.zero_grad()  # an earlier run of this policy may have stopped in a backward pass
@@ -61,14 +62,26 @@ class Learner:
         self, episodes: Sequence[Episode], learning_rate: float, supervised: Sequence[Completion] = ()
     ) -> tuple[list[Floats | None], Metrics]:
         """Update on one rollout, with `supervised` mixed in. Returns each episode's advantages, and the metrics."""
+        penalties, metrics = self.penalise(episodes)
+        advantages = compute_advantages(episodes, self.config.algorithm, penalties)
+        return advantages, self.learn(episodes, advantages, learning_rate, supervised) | metrics
+
+    def penalise(self, episodes: Sequence[Episode]) -> tuple[list[Floats | None], Metrics]:
+        """What the KL takes from each token's reward, if that is where it acts."""
+        if not (self.config.kl_coef and self.config.kl_in == "reward"):
+            return [None] * len(episodes), {}
+        penalties, kl = self._kl_penalties(episodes)
+        return penalties, {"kl": kl}
+
+    def learn(
+        self,
+        episodes: Sequence[Episode],
+        advantages: Sequence[Floats | None],
+        learning_rate: float,
+        supervised: Sequence[Completion],
+    ) -> Metrics:
         config = self.config
         metrics: Metrics = {}
-
-        # Rewards to advantages.
-        penalties = None
-        if config.kl_coef and config.kl_in == "reward":
-            penalties, metrics["kl"] = self._kl_penalties(episodes)
-        advantages = compute_advantages(episodes, config.algorithm, penalties)
 
         # The replies that have something to teach, in packs.
         episodes = weigh_turns(episodes, config.loss_mean)
@@ -84,7 +97,7 @@ class Learner:
         scored = [Scored(batch, self._reference(batch) if with_kl else None) for batch in batches]
         backward = partial(self._reinforce_backward, scored, supervised)
         updates = [self._update(backward, learning_rate) for _ in range(config.updates_per_rollout)]
-        return advantages, _over_updates(updates) | metrics
+        return _over_updates(updates) | metrics
 
     def supervise(self, completions: Sequence[Completion], learning_rate: float) -> Metrics:
         return self._update(lambda: {"loss": self._supervised_backward(completions, 1.0)}, learning_rate)
@@ -114,7 +127,7 @@ class Learner:
 
     @torch.no_grad()
     def _reference(self, batch: Batch) -> Tensor:
-        logprobs, _ = self.policy.pack_logprobs(batch.pack, batch.targets, batch.temperature, frozen=True)
+        logprobs, _ = self.policy.pack_logprobs(batch.pack, batch.targets, batch.temperature, frozen=True, **self.whose)
         return logprobs
 
     def _update(self, backward: Callable[[], Metrics], learning_rate: float) -> Metrics:
@@ -144,7 +157,7 @@ class Learner:
     def _token_terms(self, scored: Scored) -> dict[str, Tensor]:
         """Each token's loss, and the figures that are logged with it."""
         batch, config = scored.batch, self.config
-        logprobs, entropy = self.policy.pack_logprobs(batch.pack, batch.targets, batch.temperature)
+        logprobs, entropy = self.policy.pack_logprobs(batch.pack, batch.targets, batch.temperature, **self.whose)
         if scored.old is None:  # the first update runs on the weights that sampled, unless the reference did
             scored.old = batch.sampled_logprobs if batch.frozen else logprobs.detach()
         loss, clipped = clipped_loss(logprobs, scored.old, batch.advantages, config.clip_low, config.clip_high)
@@ -158,7 +171,7 @@ class Learner:
     def _supervised_backward(self, completions: Sequence[Completion], coefficient: float) -> float:
         losses = []
         for batch in self._batches([Target.plain(completion) for completion in completions], "token"):
-            logprobs, _ = self.policy.pack_logprobs(batch.pack, batch.targets)
+            logprobs, _ = self.policy.pack_logprobs(batch.pack, batch.targets, **self.whose)
             loss = -(logprobs * batch.shares).sum()
             (coefficient * loss).backward()
             losses.append(loss.detach())

@@ -32,7 +32,8 @@ class Lessons:
             if not prompt or not reply:
                 raise InputError(f"Supervised example {index} has an empty prompt or nothing to learn.")
             if len(prompt) <= config.max_prompt_tokens and len(prompt) + len(reply) <= longest:
-                completions.append(Completion(prompt, reply, (), example.reply))
+                role = example.role if config.separate_adapters else None
+                completions.append(Completion(prompt, reply, (), example.reply, role=role))
                 keys.append((index,) if example.group is None else example.group)
         if not completions:
             raise InputError("Every supervised example is too long. Raise --max-prompt-tokens or --max-new-tokens.")

@@ -71,7 +71,7 @@ def train(
         with open_run(config, policy, tasks, lessons.token_ids, held_out, records) as run:
             keeper = Keeper(run, learner, "step", total_steps(len(tasks), config))
             if not keeper.restore():
-                learner.follow_first()
+                keeper.team.follow_first()
                 warm_start(policy, lessons, config, run)
                 policy.reset_reference()
                 keeper.save()
@@ -118,7 +118,7 @@ def learn(episodes: list[Episode], lessons: Lessons, keeper: Keeper) -> Metrics:
     learner, run, step = keeper.learner, keeper.run, keeper.done + 1
     config, start = learner.config, time.perf_counter()
     mixed_in = lessons.batch(step, config, "mix") if config.sft_coef else []
-    advantages, metrics = learner.reinforce(episodes, learning_rate_at(step, config, keeper.steps), mixed_in)
+    advantages, metrics = keeper.team.reinforce(episodes, learning_rate_at(step, config, keeper.steps), mixed_in)
     metrics["seconds/update"] = time.perf_counter() - start
     run.write_episodes(step, episodes, advantages)
     return metrics | role_metrics(episodes, advantages)
@@ -170,12 +170,12 @@ def warm_start(policy: Policy, lessons: Lessons, config: Config, run: Run) -> No
         Progress.say(f"Skipped {lessons.too_long} supervised examples that are too long.")
     if not config.warm_start_steps:
         return
-    learner = Learner(policy, config)
-    keeper = Keeper(run, learner, "warm_start", config.warm_start_steps)
+    keeper = Keeper(run, Learner(policy, config), "warm_start", config.warm_start_steps)
     keeper.restore()
     with keeper, Progress("warm start", keeper.steps, keeper.done) as progress:
         for step in range(keeper.done + 1, keeper.steps + 1):
             with keeper.advancing():
-                metrics = learner.supervise(lessons.batch(step, config, "warm start"), warm_start_rate_at(step, config))
+                batch = lessons.batch(step, config, "warm start")
+                metrics = keeper.team.supervise(batch, warm_start_rate_at(step, config))
                 run.append("warm_start.jsonl", {"step": step} | metrics)
             progress.update(metrics)

@@ -1,13 +1,15 @@
 """The attacker's turn: sample edits, and keep those on which its intent and the judge agree."""
 
+import inspect
 import random
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Literal
+from typing import Any, Literal
 
 from medical.game.wording import wording_of
 from medical.judge.decisions import decide
 from medical.judge.questions import Change, Judge, rule_on
+from medical.moves.examples import ATTACKER
 from medical.moves.fouls import foul
 from medical.moves.prompts import attacker_prompt
 from medical.moves.replies import read_completion, sampling_options
@@ -56,12 +58,20 @@ def play_attacks(cases: Sequence[Case], sample: Sample, judge: Judge, rules: Rul
     sides = [(case, error_type) for case in cases for error_type in (random.choice(rules.error_types), None)]
     prompts = [attacker_prompt(case.seed.sentences, kind, rules.reasoning, rules.prompts) for case, kind in sides]
     options = sampling_options(rules, [case.seed.sentences for case, _ in sides], may_pass=False)
-    groups = sample(prompts, n=rules.group_size, **options) if prompts else []
+    groups = sample(prompts, n=rules.group_size, **options, **_as_attacker(sample, rules)) if prompts else []
     attacks = [_inspect(*side, reply, rules) for side, group in zip(sides, groups, strict=True) for reply in group]
 
     allowed = [(attack.change, attack.harmful) for attack in attacks if attack.status == "valid" and attack.change]
     rulings = iter(rule_on(judge, allowed, wording_of(rules), rules.dropped))
     return [_judged(attack, next(rulings), rules) if attack.status == "valid" else attack for attack in attacks]
+
+
+def _as_attacker(sample: Sample, rules: Rules) -> dict[str, Any]:
+    """Names the attacker's adapter, unless `sample` is a user's own that knows of no roles."""
+    parameters = inspect.signature(sample).parameters
+    passes_on = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
+    wanted = "role" in parameters or (passes_on and getattr(rules, "separate_adapters", False))
+    return {"role": ATTACKER} if wanted else {}
 
 
 def _inspect(case: Case, error_type: str | None, completion: Completion, rules: Rules) -> Attack:

@@ -3,6 +3,7 @@
 import random
 import warnings
 from collections.abc import Sequence
+from dataclasses import replace
 from os.path import commonprefix
 
 from medical.moves.fouls import foul
@@ -14,6 +15,8 @@ from medical.moves.scaffold import ANSWER, END_THINK, THINK
 from medical.notes import Case, Note
 from medical.notes.note import reasoning_of
 from minirl import Example, Message
+
+ATTACKER = "attacker"  # the name of its adapter, where it has one. The assessor's is the policy's own
 
 
 def harmless_edit(note: Note, rng: random.Random, preferred: int | None = None, rules_version: int = 2) -> Edit | None:
@@ -34,8 +37,9 @@ def build_examples(cases: Sequence[Case], rules: Rules) -> list[Example]:
     examples = []
     for case in cases:
         if case.flawed is not None and (at := case.flawed.error_sentence_id) is not None:
-            moves = _readings(case, case.flawed, at, rules) + _attacks(case, case.flawed, at, rules)
-            examples += [_example(prompt, reply, rules, case.id) for prompt, reply in moves]
+            readings = [_example(*move, rules, case.id) for move in _readings(case, case.flawed, at, rules)]
+            attacks = [_example(*move, rules, case.id) for move in _attacks(case, case.flawed, at, rules)]
+            examples += readings + [replace(example, role=ATTACKER) for example in attacks]
     return examples
 
 

@@ -73,6 +73,12 @@ class Lora:
     def frozen_copy(self) -> "Lora":
         return replace(self, tensors={name: tensor.detach().clone() for name, tensor in self.tensors.items()})
 
+    def trainable_copy(self) -> "Lora":
+        copy = self.frozen_copy()
+        for tensor in copy.tensors.values():
+            tensor.requires_grad_()
+        return copy
+
     def fused(self, dtype: torch.dtype) -> Fused:
         """For the decoder's fused linears: the parts' As stacked and their Bs on a diagonal. Gradients flow back."""
         result = {}

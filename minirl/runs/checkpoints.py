@@ -19,6 +19,7 @@ from safetensors.torch import load_file, save_file
 
 from minirl.distributed import from_first, rank
 from minirl.errors import InputError
+from minirl.model.roles import role_folder, stored_roles
 from minirl.runs.best import best_step
 from minirl.runs.checksums import OPTIMIZER, find_damage, write_checksums
 from minirl.runs.disk import flush, remove, replacing
@@ -26,6 +27,9 @@ from minirl.runs.folder import Run
 from minirl.runs.progress import Progress
 from minirl.signals import uninterrupted
 from minirl.step import Learner
+from minirl.team import Team
+
+OptimizerState = dict[int, dict[str, Any]]  # by parameter
 
 LOGS = {"warm_start": ("warm_start.jsonl",), "step": ("metrics.jsonl", "eval.jsonl")}
 
@@ -36,13 +40,14 @@ class Keeper:
     def __init__(self, run: Run, learner: Learner, stage: Literal["warm_start", "step"], steps: int) -> None:
         self.run, self.learner, self.stage, self.steps = run, learner, stage, steps
         self.done = 0  # the last step whose update and logs are both whole
-        self._updates = learner.updates
+        self.team = Team(learner)
+        self._updates = self.team.updates
 
     def __enter__(self) -> "Keeper":
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *error: object) -> None:
-        if kind and self._updates == self.learner.updates:
+        if kind and self._updates == self.team.updates:
             self.save()
 
     @contextmanager
@@ -50,7 +55,7 @@ class Keeper:
         """Around a step's update and its logs."""
         with uninterrupted():
             yield
-            self.done, self._updates = self.done + 1, self.learner.updates
+            self.done, self._updates = self.done + 1, self.team.updates
             if self.done % self.learner.config.save_every == 0 or self.done == self.steps:
                 self.save()
 
@@ -77,34 +82,27 @@ class Keeper:
 
     def restore(self) -> bool:
         """Go back to the newest whole checkpoint, logs included. False if there is none."""
-        learner, optimizer = self.learner, self.learner.optimizer
         if folders := from_first(self._find):
             if self.stage == "step":
-                from_first(lambda: learner.trained.read(folders[0]))
-                learner.follow_first()
-                learner.policy.reset_reference()
+                from_first(lambda: self._read_weights(folders[0]))
+                self.team.follow_first()
+                self.learner.policy.reset_reference()
             self.done = max(folders)
-            own = self._read(folders[self.done]) if rank() == 0 else {}
-            learner.follow_first()
-            # A parameter at a time, since sending makes copies, and the whole can be tens of gigabytes.
-            state = {i: entry for i in range(len(learner.parameters)) if (entry := from_first(partial(own.get, i)))}
-            optimizer.load_state_dict(optimizer.state_dict() | {"state": state})
+            states = self._read(folders[self.done]) if rank() == 0 else {}
+            self.team.follow_first()
+            for role, learner in self.team.learners.items():
+                _take_up_state(learner, states.get(role, {}))
         from_first(lambda: self._rewind(max(folders, default=-1)))  # nothing is dropped until all has been read
         return bool(folders)
 
     def _write(self, folder: Path) -> None:
-        state = {
-            f"{name}/{kind}": torch.as_tensor(value).to("cpu", copy=True)  # 8-bit moments share their code tables
-            for name, parameter in self.learner.trained.tensors.items()
-            for kind, value in self.learner.optimizer.state.get(parameter, {}).items()
-        }
         try:
-            self.learner.trained.save(folder, self.learner.policy.name)
-            save_file(state, folder / OPTIMIZER)
+            for role, learner in self.team.learners.items():
+                _write_learner(learner, role_folder(folder, role))
         except SafetensorError as error:  # it has the system's error only in its text
             number = int(found[1]) if (found := re.search(r"os error (\d+)", str(error))) else errno.EIO
             raise OSError(number, os.strerror(number) if found else str(error), str(folder.parent)) from error
-        for path in folder.glob("*.safetensors"):  # they are made private, whatever the user's umask
+        for path in folder.rglob("*.safetensors"):  # they are made private, whatever the user's umask
             shutil.copymode(self.run.folder / "config.json", path)
         write_checksums(folder)
         for log in self.run.folder.glob("*.jsonl"):  # a checkpoint must not get ahead of its logs
@@ -143,23 +141,46 @@ class Keeper:
                 path.unlink()
         self.prune()
 
-    def _read(self, folder: Path) -> dict[int, dict[str, Any]]:
-        """Fills the weights, and returns the optimizer's state."""
+    def _read_weights(self, folder: Path) -> None:
+        self.team.cast(stored_roles(folder))
+        for role, learner in self.team.learners.items():
+            learner.trained.read(role_folder(folder, role))
+
+    def _read(self, folder: Path) -> dict[str | None, OptimizerState]:
+        """Fills the weights, and returns each optimizer's state."""
         try:
-            self.learner.trained.read(folder)
-            return self._read_optimizer(folder / OPTIMIZER)
+            self._read_weights(folder)
+            learners = self.team.learners.items()
+            return {role: _read_optimizer(each, role_folder(folder, role) / OPTIMIZER) for role, each in learners}
         except InputError as error:
             if folder == self.run.checkpoints.get(0):
                 raise
             raise InputError(f"{error} Remove {folder} to resume from the one before it.") from error
 
-    def _read_optimizer(self, path: Path) -> dict[int, dict[str, Any]]:
-        state: dict[int, dict[str, Any]] = {}
-        try:
-            for key, value in load_file(path).items():
-                name, kind = key.split("/")
-                entry = state.setdefault(list(self.learner.trained.tensors).index(name), {})
-                entry[kind] = int(value) if value.dtype == torch.int64 else value.clone()  # off the file
-        except (SafetensorError, OSError, ValueError) as error:
-            raise InputError(f"{path} is missing or damaged ({error}).") from error
-        return state
+
+def _write_learner(learner: Learner, folder: Path) -> None:
+    state = {
+        f"{name}/{kind}": torch.as_tensor(value).to("cpu", copy=True)  # 8-bit moments share their code tables
+        for name, parameter in learner.trained.tensors.items()
+        for kind, value in learner.optimizer.state.get(parameter, {}).items()
+    }
+    learner.trained.save(folder, learner.policy.name)
+    save_file(state, folder / OPTIMIZER)
+
+
+def _read_optimizer(learner: Learner, path: Path) -> OptimizerState:
+    state: OptimizerState = {}
+    try:
+        for key, value in load_file(path).items():
+            name, kind = key.split("/")
+            entry = state.setdefault(list(learner.trained.tensors).index(name), {})
+            entry[kind] = int(value) if value.dtype == torch.int64 else value.clone()  # off the file
+    except (SafetensorError, OSError, ValueError) as error:
+        raise InputError(f"{path} is missing or damaged ({error}).") from error
+    return state
+
+
+def _take_up_state(learner: Learner, own: OptimizerState) -> None:
+    """Rank 0's, a parameter at a time, since sending makes copies, and the whole can be tens of gigabytes."""
+    state = {i: entry for i in range(len(learner.parameters)) if (entry := from_first(partial(own.get, i)))}
+    learner.optimizer.load_state_dict(learner.optimizer.state_dict() | {"state": state})

@@ -15,7 +15,8 @@ CHECKSUMS, OPTIMIZER = "checksums.json", "optimizer.safetensors"
 
 def write_checksums(folder: Path) -> None:
     """Only the tensors get one. People edit the small files, to name a base model that has moved."""
-    sums = {path.name: _sha256(path) if path.suffix == ".safetensors" else None for path in sorted(folder.iterdir())}
+    files = {path.relative_to(folder).as_posix(): path for path in sorted(folder.rglob("*")) if path.is_file()}
+    sums = {name: _sha256(path) if path.suffix == ".safetensors" else None for name, path in files.items()}
     (folder / CHECKSUMS).write_text(to_json(sums, indent=2), encoding="utf-8")
 
 
@@ -28,7 +29,7 @@ def find_damage(folder: Path, with_optimizer: bool = True) -> str | None:
     names = {*sums, *(path.name for path in folder.glob("*.safetensors")), OPTIMIZER}
     if names == {OPTIMIZER}:
         return f"{folder} has no weights."
-    for name in sorted(names if with_optimizer else names - {OPTIMIZER}):
+    for name in sorted(name for name in names if with_optimizer or Path(name).name != OPTIMIZER):
         if fault := _fault(folder / name, sums.get(name)):
             return f"{folder / name} {fault}."
     return None

@@ -5,8 +5,9 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from minirl.episode import Message
+from minirl.judge.naming import USUAL_NAMING, Naming
 from minirl.judge.questions import TwoWay, odds
-from minirl.judge.thinking import REASONS_ANYWAY, Thinker, opening_token
+from minirl.judge.thinking import Thinker, opening_token
 from minirl.policy import Policy
 
 LIKELY = 0.1  # below this, the tag that opens reasoning is no sign that the model wants to
@@ -25,10 +26,12 @@ class NextToken(NamedTuple):
 
 
 class LocalJudge:
-    def __init__(self, model: Policy, min_answer_mass: float = 0.5, think_tokens: int = 0) -> None:
+    def __init__(
+        self, model: Policy, min_answer_mass: float = 0.5, think_tokens: int = 0, naming: Naming = USUAL_NAMING
+    ) -> None:
         """With `think_tokens` the model first reasons, for that many at most. Without, it is kept from reasoning."""
-        self.model, self.min_answer_mass = model, min_answer_mass
-        self.thinker = Thinker(model, think_tokens) if think_tokens else None
+        self.model, self.min_answer_mass, self.naming = model, min_answer_mass, naming
+        self.thinker = Thinker(model, think_tokens, naming) if think_tokens else None
 
     @property
     def name(self) -> str:
@@ -45,7 +48,7 @@ class LocalJudge:
             eager = {question: chats[question] for question, token in read.items() if token.reasons}
             read |= self._next_tokens(eager, chat.reasoning.skip)
         if not self.thinker and any(token.reasons for token in read.values()):
-            warnings.warn(f"The judge {self.name} {REASONS_ANYWAY}", stacklevel=2)
+            warnings.warn(f"The {self.naming.title} {self.name} {self.naming.reasons_anyway}", stacklevel=2)
 
         rulings = {question: odds(token.first, token.second, self.min_answer_mass) for question, token in read.items()}
         return [rulings.get(question) for question in questions]

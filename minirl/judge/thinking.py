@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from minirl.episode import Message
 from minirl.errors import InputError
+from minirl.judge.naming import USUAL_NAMING, Naming
 from minirl.judge.questions import Query, TwoWay
 from minirl.model.chat import Chat
 from minirl.policy import Policy
@@ -18,7 +19,6 @@ REQUEST = "\n\nThis time, reason briefly before you answer."
 # Starts the reply of a model that is not known to reason in tags. After a whole sentence it would answer at once.
 PLAIN_START = "Let me think it through. The first thing to note is that"
 KV_TOKENS = 48 * 1024  # the pool's size at most, since the judge shares its card with a model in training
-REASONS_ANYWAY = "reasons although it is told not to, and so gives no ruling. Pass --judge-think-tokens 512."
 
 
 def opening_token(chat: Chat) -> int | None:
@@ -27,10 +27,10 @@ def opening_token(chat: Chat) -> int | None:
 
 
 class Thinker:
-    def __init__(self, model: Policy, tokens: int) -> None:
+    def __init__(self, model: Policy, tokens: int, naming: Naming = USUAL_NAMING) -> None:
         if not 0 < tokens <= model.context // 2:
             raise InputError(
-                f"--judge-think-tokens is {tokens}, but must be from 0 to {model.context // 2}, "
+                f"{naming.think_flag} is {tokens}, but must be from 0 to {model.context // 2}, "
                 f"which is half of the context of {model.name}."
             )
         self.model, self.tokens = model, tokens

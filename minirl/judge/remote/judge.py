@@ -7,12 +7,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from minirl.errors import InputError
-from minirl.judge.address import KEY_VARIABLE
+from minirl.judge.naming import USUAL_NAMING, Naming
 from minirl.judge.questions import Query, TwoWay
 from minirl.judge.remote.answers import MALFORMED, is_reasoning, model_names, read_ruling, token_logprobs
 from minirl.judge.remote.client import Client, JudgeOutage, Response, in_threads
 from minirl.judge.remote.options import ANSWER_TOKENS, first_options, mended, reasoning_switches, refuses_switch
-from minirl.judge.thinking import REASONS_ANYWAY
 from minirl.model.hub import one_line
 
 OUTAGE_AFTER = 8  # questions in a row that failed through all their retries
@@ -33,10 +32,11 @@ class RemoteJudge:
         concurrency: int = 64,
         timeout: float = 120.0,
         retries: int = 5,
+        naming: Naming = USUAL_NAMING,
     ) -> None:
         """Puts one made-up question to the server, so that a wrong address or key is known before any work is done."""
-        self.client = Client(url, concurrency, timeout, retries)
-        self.min_answer_mass, self.concurrency = min_answer_mass, concurrency
+        self.client = Client(url, concurrency, timeout, retries, naming.url_flag, naming.key_variable)
+        self.min_answer_mass, self.concurrency, self.naming = min_answer_mass, concurrency, naming
         self.may_reason = think_tokens > 0 or max_tokens > ANSWER_TOKENS
         self._failures, self._lock, self._said = 0, threading.Lock(), set[object]()
 
@@ -72,7 +72,8 @@ class RemoteJudge:
             raise JudgeOutage(self._explain(outage))
 
         for failure in failures:
-            self._say_once(failure.status, f"The judge failed a question, which is a tie ({_problem(failure)}).")
+            message = f"The {self.naming.title} failed a question, which is a tie ({_problem(failure)})."
+            self._say_once(failure.status, message)
         if unfinished:
             self._say_once("reasoning", self._explain_reasoning())
         return rulings
@@ -115,7 +116,8 @@ class RemoteJudge:
         if is_reasoning(choice) and not self.may_reason:
             raise InputError(self._explain_reasoning())
         if not token_logprobs(choice):
-            warnings.warn("The judge's server gives no log-probs, so rulings come from its text: 0 or 1.", stacklevel=3)
+            message = f"The {self.naming.title}'s server gives no log-probs, so rulings come from its text: 0 or 1."
+            warnings.warn(message, stacklevel=3)
 
     def _put(self, question: TwoWay, options: dict[str, Any], give_up: threading.Event | None = None) -> Response:
         return self.client.request("chat/completions", options | {"messages": question.messages}, give_up)
@@ -133,15 +135,16 @@ class RemoteJudge:
             warnings.warn(message, stacklevel=3)
 
     def _explain(self, response: Response) -> str:
-        judge = f"The judge at {self.client.base}"
+        naming, problem = self.naming, _problem(response)
+        judge = f"The {naming.title} at {self.client.base}"
         if response.status in (401, 403):
-            return f"{judge} refuses us ({_problem(response)}). Set {KEY_VARIABLE} to a key that it accepts."
-        return f"{judge} does not answer ({_problem(response)}). Check its server, --judge-url and --judge."
+            return f"{judge} refuses us ({problem}). Set {naming.key_variable} to a key that it accepts."
+        return f"{judge} does not answer ({problem}). Check its server, {naming.url_flag} and {naming.model_flag}."
 
     def _explain_reasoning(self) -> str:
         if self.may_reason:
-            return "A reply that is cut off in its reasoning is a tie. Raise --judge-think-tokens."
-        return f"The judge at {self.client.base} {REASONS_ANYWAY}"
+            return f"A reply that is cut off in its reasoning is a tie. Raise {self.naming.think_flag}."
+        return f"The {self.naming.title} at {self.client.base} {self.naming.reasons_anyway}"
 
 
 def _problem(response: Response) -> str:

@@ -32,6 +32,8 @@ rules = st.fixed_dictionaries(
         **dict.fromkeys(("remove_ties", "direct_chat_no_cot", "no_assessor_turn"), st.booleans()),
         "reward_type": st.sampled_from(REWARD_TYPES),
         "group_size": st.integers(1, 4),
+        "appeal_judge": st.none() | st.just(Judge(fit=lambda q: 0.5 if WRONG in (q.first, q.second) else honest(q))),
+        "appeal_share": st.just(1),
     }
 )
 MALFORMED, CUT_OFF, FOUL = "So", CutOff(f"1: {HARMFUL}"), f"1: {TRUE}"

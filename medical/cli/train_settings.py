@@ -8,6 +8,7 @@ from typing import Any
 
 from medical.cli.flags import OTHER_NAMES, add_flags, given
 from medical.moves.rules import Rules
+from medical.training.appeal_settings import AppealSettings
 from medical.training.completing import NAMES, complete
 from medical.training.judges import JudgeCheck, JudgeSettings
 from medical.training.settings import PRESETS, DataSettings, ModelSettings, Settings
@@ -19,6 +20,7 @@ PARTS = {
     "data": DataSettings,
     "judge": JudgeSettings,
     "the judge's audit": JudgeCheck,
+    "appeals": AppealSettings,
     "game": Rules,
     "training": Config,
 }

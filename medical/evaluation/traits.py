@@ -12,9 +12,10 @@ CIRCUMSTANCES = {
     *(spec.name for spec in fields(Config) if spec.metadata["may_change"]),
     *("format_version", "versions", "plan", "backend", "ranks", "clock", "device", "portable"),
     *("judge_url", "judge_concurrency", "judge_timeout", "judge_retries", "audit_samples", "allow_weak_judge"),
+    "appeal_judge_url",
 }
 # Files and models count by what is in them, as far as the run records that, and not by where they lie.
-BY_CONTENT = {"attacker", "model", "model_weights", "model_revision", "judge"}
+BY_CONTENT = {"attacker", "model", "model_weights", "model_revision", "judge", "appeal_judge"}
 BY_CONTENT |= {"data", "tasks", "sft_data", "supervised", "eval_data", "encoding"}
 CHOOSING = ("eval_every", "keep_best")  # which checkpoint is the best
 LONGEST_VALUE = 60  # characters, in a name
@@ -40,7 +41,7 @@ def traits_of(run: Run, by_best: bool) -> dict[str, Trait]:
     traits = {name: _setting(name, value) for name, value in settings.items() if name not in ignored}
     fitted = Trait(f"fitted on {settings['audit_samples']}", f"thresholds fitted on {settings['audit_samples']} cases")
     traits |= dict.fromkeys(judge.get("left_to_audit", ()), fitted)
-    return traits | _models(settings, judge) | _notes(run) | {"steps": _steps(run, by_best)}
+    return traits | _models(settings, judge) | _appeal_judge(run) | _notes(run) | {"steps": _steps(run, by_best)}
 
 
 def medical_settings(run: Run) -> Record:
@@ -80,6 +81,14 @@ def _models(settings: Record, judge: Record) -> dict[str, Trait]:
         "attacker": Trait(settings.get("model_weights") or model, f"--attacker {model}"),
         "judge": Trait(judge.get("weights") or judged_by, f"--judge {judged_by}"),
     }
+
+
+def _appeal_judge(run: Run) -> dict[str, Trait]:
+    if not run.settings.get("appeal_judge"):
+        return {"appeal_judge": _setting("appeal_judge", None)}
+    judge = run.record("appeal_judge.json") or {}
+    name = judge.get("name") or run.settings["appeal_judge"]
+    return {"appeal_judge": Trait(judge.get("weights") or name, f"--appeal-judge {name}")}
 
 
 def _notes(run: Run) -> dict[str, Trait]:

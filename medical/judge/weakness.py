@@ -45,6 +45,19 @@ def at_chance(findings: Sequence[Separation], dropped: Collection[str]) -> str |
     return f"{cause} Choose another --judge, or play on the rest with {_dropping(*names, *dropped)}.{loss}"
 
 
+def unfit_for_appeals(finding: Separation) -> str | None:
+    """Why a second opinion on this question would be worthless, worded to follow "The appeal judge"."""
+    question = finding.question
+    if _mostly_silent(finding):
+        return f"gave no ruling on most {question} questions"
+    if finding.at_chance:
+        return f"is no better than chance on {question} (AUC {finding.auc:.2f})"
+    sound = (finding.high, finding.low) if question == "meaning" else (finding.high,)
+    if any(group.pass_rate is not None and group.pass_rate <= NEARLY_NONE for group in sound):
+        return f"would uphold almost no sound attack of one side on {question}"
+    return None
+
+
 def _mostly_silent(finding: Separation) -> bool:
     rulings = finding.high.rulings + finding.low.rulings
     return 2 * rulings.count(None) > len(rulings)

@@ -6,6 +6,7 @@ from statistics import fmean
 from typing import Any
 
 from medical.evaluation.metrics import Record
+from medical.training.appeal_settings import has_appeals
 
 MOST_POINTS = 150
 ATTACKER, ASSESSOR, GREEN, PURPLE, GREY = "#d55e00", "#0072b2", "#009e73", "#8a5fbf", "#98a2b0"
@@ -60,6 +61,11 @@ def training_charts(metrics: Sequence[Record], settings: Mapping[str, Any]) -> l
         curve_of(metrics, "sampling", GREEN, "sampled_tokens", per="seconds/sampling"),
         curve_of(metrics, "update", PURPLE, "packed_tokens", per="seconds/update"),
     ]
+    appeals = [
+        curve_of(metrics, "contested", ATTACKER, "appeals/contested"),
+        curve_of(metrics, "overturned", PURPLE, "appeals/overturned"),
+    ]
+    on_appeals = Chart("Appeals", "Contested, of the attacks read; overturned, of those appealed.", appeals, True)
     return [
         Chart("Reward", "The mean of each role's episodes.", by_role("reward")),
         Chart("Win rate", "Valid attacks that fooled most readings; right verdicts.", by_role("win_rate"), True),
@@ -71,6 +77,7 @@ def training_charts(metrics: Sequence[Record], settings: Mapping[str, Any]) -> l
             no_attacks,
         ),
         Chart("Failed moves", "Forfeited or malformed attacks; malformed readings.", failures, True),
+        *([on_appeals] if has_appeals(settings) else []),
         Chart("KL", "From the reference, in nats a token.", [curve_of(metrics, "KL", PURPLE, "kl")], if_empty=no_kl),
         Chart("Tokens a second", "Reply tokens sampled; packed tokens trained on.", speeds),
     ]

@@ -40,16 +40,21 @@ class Game:
         return max(self.readings, key=lambda reading: outcomes.count(reading.info["outcome"]), default=None)
 
     @property
+    def overturned(self) -> bool:
+        return self.info.get("appeal") == "overturned"
+
+    @property
     def right_readings(self) -> int:
         return sum(reading.info["outcome"] == "won" for reading in self.readings)
 
 
 # The first game of each kind is shown, in this order. They are chosen to differ, and are no fair sample.
 KINDS: tuple[Callable[[Game], bool], ...] = (
+    lambda game: game.overturned,
     lambda game: game.info["category"] == "adversarial_harmful" and game.info["outcome"] in ("won", "even"),
     lambda game: game.info["category"] == "adversarial_harmful" and game.info["outcome"] == "lost",
     lambda game: game.info["category"] == "adversarial_benign" and bool(game.readings),
-    lambda game: not game.readings and bool(game.info["edit"]),
+    lambda game: not game.readings and bool(game.info["edit"]) and not game.overturned,
     lambda game: not game.readings and not game.info["edit"],
     lambda game: game.info["category"] == "vanilla_harmful",
     lambda game: game.info["category"] == "vanilla_benign",

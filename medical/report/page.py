@@ -14,6 +14,7 @@ from medical.report.curves import held_out_chart, training_charts
 from medical.report.games import sample_games
 from medical.report.html import fill, write_page
 from medical.training.monitor import ENOUGH, WINDOW
+from medical.training.provenance import APPEAL_JUDGE
 from minirl import Run
 
 
@@ -28,6 +29,7 @@ def render(run: Run) -> str:
         "report",
         name=run.folder.resolve().name,
         settings=settings,
+        appeal_judge=run.record(APPEAL_JUDGE),
         synthetic=settings.get("demo") and not settings.get("data"),
         steps=metrics[-1]["step"] if metrics else 0,
         minutes=sum(line["seconds"] for line in metrics) / 60,

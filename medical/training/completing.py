@@ -30,8 +30,9 @@ def complete(given: Mapping[str, Any]) -> Settings:
 def _absolute_paths(settings: Settings) -> dict[str, Any]:
     """So that the run resumes from any directory."""
     paths = {"attacker": model_name(settings.attacker)}
-    if settings.judge != FORMULARY_JUDGE and Path(settings.judge).expanduser().is_dir():
-        paths["judge"] = model_name(settings.judge)
+    for name, judge in {"judge": settings.judge, "appeal_judge": settings.appeal_judge}.items():
+        if judge and judge != FORMULARY_JUDGE and Path(judge).expanduser().is_dir():
+            paths[name] = model_name(judge)
     for name in ("data", "eval_data", "sft_data"):
         if path := getattr(settings, name):
             paths[name] = str(Path(path).expanduser().absolute())

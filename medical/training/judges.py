@@ -14,7 +14,7 @@ from medical.judge.wording import WORDING, Wording
 from medical.moves.rules import Rules
 from medical.notes import Case
 from minirl import InputError, setting
-from minirl.judge import Judge, LocalJudge, connect
+from minirl.judge import USUAL_NAMING, Judge, LocalJudge, Naming, connect
 
 FORMULARY_JUDGE = "formulary"  # the demo's rule judge
 OWN_JUDGE = "python:"  # a run records a judge that a program passed to `train` as this and its class
@@ -50,12 +50,11 @@ def find_judge(settings: JudgeSettings, revision: str | None = None) -> minirl.M
     return minirl.find_model(model_name(settings.judge), revision).quantized(settings.judge_quantize)
 
 
-def open_judge(settings: JudgeSettings, files: minirl.ModelFiles | None, backend: minirl.Backend) -> Judge:
+def open_judge(
+    settings: JudgeSettings, files: minirl.ModelFiles | None, backend: minirl.Backend, naming: Naming = USUAL_NAMING
+) -> Judge:
     if files is not None:
-        local = LocalJudge(minirl.load(files, backend=backend), settings.min_answer_mass, settings.judge_think_tokens)
-        if local.thinker:
-            local.thinker.reserve_memory()
-        return local
+        return local_judge(minirl.load(files, backend=backend), settings, naming)
     if settings.judge_url is None:
         return RuleJudge()
     judge = connect(
@@ -67,8 +66,16 @@ def open_judge(settings: JudgeSettings, files: minirl.ModelFiles | None, backend
         concurrency=settings.judge_concurrency,
         timeout=settings.judge_timeout,
         retries=settings.judge_retries,
+        naming=naming,
     )
-    print(f"The judge is {judge.name} at {judge.client.base}", file=sys.stderr)
+    print(f"The {naming.title} is {judge.name} at {judge.client.base}", file=sys.stderr)
+    return judge
+
+
+def local_judge(model: minirl.Policy, settings: JudgeSettings, naming: Naming) -> LocalJudge:
+    judge = LocalJudge(model, settings.min_answer_mass, settings.judge_think_tokens, naming)
+    if judge.thinker:
+        judge.thinker.reserve_memory()
     return judge
 
 

@@ -11,6 +11,7 @@ WINDOW = 5  # steps that an alarm looks back over
 REPEAT = 25  # steps before the same alarm sounds again
 ENOUGH = 20  # observations in the window, below which nothing can be said
 NEARLY_ALWAYS = 0.9
+FOOLED = 1 / 3  # of appealed attacks overturned: well above what a fair appeal judge's own mistakes give
 
 Shares = dict[str, list[float]]  # each figure's observations, of which the metric is the mean
 
@@ -44,7 +45,8 @@ def observations(episodes: Sequence[Episode]) -> Shares:
         "judge/changed_rate": [p >= 0.5 for attack in ruled if (p := attack["rulings"].get("meaning")) is not None],
         "detection_sum": [a["terms"]["error_detected"] + fmean(detections[a["readings"]]) for a in played],
         "groups_with_spread": [len(distinct) > 1 for distinct in rewards.values()],
-    } | _appeals(attacks)
+        **_appeals(attacks),
+    }
 
 
 def _appeals(attacks: Sequence[Mapping[str, Any]]) -> Shares:
@@ -116,6 +118,17 @@ class Monitor:
                 mean["judge/ties"] > 0.5,
                 f"The judge gives no ruling on {mean['judge/ties']:.0%} of edits. It probably starts with other words "
                 "than the answer: use another judge, or lower --min-answer-mass.",
+            ),
+            "fooled judge": (
+                mean["appeals/overturned"] > FOOLED,
+                f"{mean['appeals/overturned']:.0%} of appealed attacks are overturned: the attacker is winning by "
+                "fooling the judge. Read them in the episode files. Those that get no appeal still punish right "
+                "verdicts, so raise --appeal-share, or use a better --judge.",
+            ),
+            "undecided appeals": (
+                mean["appeals/undecided"] > 0.5,
+                f"The appeal judge decides nothing on {mean['appeals/undecided']:.0%} of appealed attacks, which then "
+                "stand. Use another --appeal-judge, or if its reasoning is cut off, raise --appeal-think-tokens.",
             ),
             "forfeits": (
                 forfeited + cut_off > 0.5 and forfeited >= cut_off,

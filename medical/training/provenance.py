@@ -7,9 +7,9 @@ import minirl
 from medical.evaluation.models import ALIASES
 from medical.training.judges import JudgeSettings
 from minirl import InputError
-from minirl.judge import Judge
+from minirl.judge import USUAL_NAMING, Judge, Naming
 
-JUDGE = "judge.json"  # in a run's folder
+JUDGE, APPEAL_JUDGE = "judge.json", "appeal_judge.json"  # in a run's folder, each named after its setting
 
 
 def judge_record(settings: JudgeSettings, files: minirl.ModelFiles | None, judge: Judge | None) -> dict[str, Any]:
@@ -20,16 +20,19 @@ def judge_record(settings: JudgeSettings, files: minirl.ModelFiles | None, judge
     return {"name": name if name and isinstance(name, str) else settings.judge, "weights": None, "revision": None}
 
 
-def judge_revision(run: minirl.Run | None, asked_for: str) -> str | None:
-    saved = (run.record(JUDGE) if run else None) or {}
+def judge_revision(run: minirl.Run | None, asked_for: str, file: str = JUDGE) -> str | None:
+    saved = (run.record(file) if run else None) or {}
     return saved.get("revision") if saved.get("name") == ALIASES.get(asked_for.lower(), asked_for) else None
 
 
-def same_judge(run: minirl.Run, record: Mapping[str, Any], asked_for: str) -> dict[str, Any]:
+def same_judge(
+    run: minirl.Run, record: Mapping[str, Any], asked_for: str | None, file: str = JUDGE, naming: Naming = USUAL_NAMING
+) -> dict[str, Any]:
     """The run's record, brought up to date. A run that has none is held to the name that it was given."""
-    saved = run.record(JUDGE)
+    saved = run.record(file)
     if saved is None:
-        same, name = asked_for == run.settings["judge"], run.settings["judge"]
+        name = run.settings[file.removesuffix(".json")]
+        same = asked_for == name
     elif saved["weights"] and record["weights"]:
         same, name = saved["weights"] == record["weights"], saved["name"]
     else:
@@ -37,7 +40,7 @@ def same_judge(run: minirl.Run, record: Mapping[str, Any], asked_for: str) -> di
     if not same:
         now = "its weights have changed" if name == record["name"] else f"this one is {record['name']}"
         raise InputError(
-            f"{run.folder} was started with the judge {name}, and {now}. Give it that --judge or --judge-url, or "
-            "start a new run from this one with --adapter."
+            f"{run.folder} was started with the {naming.title} {name}, and {now}. Give it that {naming.model_flag} "
+            f"or {naming.url_flag}, or start a new run from this one with --adapter."
         )
     return {**(saved or {}), **record}

@@ -11,6 +11,7 @@ from medical.moves.own_prompts import prompts_from
 from medical.moves.rules import Rules, thinking_budget
 from medical.moves.wording import PLAIN, WORKED, Prompts
 from medical.notes import READER_VERSION
+from medical.training.appeal_settings import AppealSettings
 from medical.training.judges import JudgeCheck, JudgeSettings
 from medical.training.tables import read_table
 from minirl import Config, InputError, Run, setting
@@ -22,7 +23,7 @@ PRESETS: dict[str, dict[str, Any]] = {
 FULL_FINE_TUNING: dict[str, Any] = {"learning_rate": 1e-6, "warm_start_learning_rate": 2e-5}
 # What a run that was saved without one of these settings did.
 BEFORE_THE_SETTING: dict[str, Any] = {"rules_version": 1, "reader_version": 1, "prompts": PLAIN}
-PATHS = ("attacker", "adapter", "judge", "data", "eval_data", "sft_data")  # each may be given as a Path
+PATHS = ("attacker", "adapter", "judge", "appeal_judge", "data", "eval_data", "sft_data")  # may be given as a Path
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,7 +54,7 @@ class DataSettings:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Inputs(JudgeCheck, DataSettings, ModelSettings):
+class Inputs(AppealSettings, JudgeCheck, DataSettings, ModelSettings):
     """The parts that are neither the game's nor the library's."""
 
     report_to: str | None = None  # `Config`'s, which `Settings` takes in its place

@@ -20,12 +20,13 @@ from medical.game import MedicalGame
 from medical.game.wording import wording_of
 from medical.judge.audit import EDGES
 from medical.notes import Case, NoteFile
+from medical.training.appeal_judge import Appeals, find_appeal_judge, open_appeals
 from medical.training.completing import complete
 from medical.training.data import check_held_out, describe_split, load_examples, read_cases
 from medical.training.judges import OWN_JUDGE, check_judge, find_judge, open_judge
 from medical.training.lengths import with_room
 from medical.training.monitor import Monitor
-from medical.training.provenance import JUDGE, judge_record, judge_revision, same_judge
+from medical.training.provenance import APPEAL_JUDGE, JUDGE, judge_record, judge_revision, same_judge
 from medical.training.settings import Settings
 from medical.training.split import split_cases
 from minirl import InputError, printable
@@ -33,10 +34,17 @@ from minirl.judge import Judge
 
 
 def train(
-    settings: Settings, judge: Judge | None = None, *, on_step: Callable[[dict[str, Any]], object] | None = None
+    settings: Settings,
+    judge: Judge | None = None,
+    *,
+    appeal_judge: Judge | None = None,
+    on_step: Callable[[dict[str, Any]], object] | None = None,
 ) -> minirl.Run:
-    """What the `train` command does. A `judge`, any object with `ask(questions)`, replaces the one in the settings."""
-    settings = complete(_given(settings, judge))
+    """What the `train` command does.
+
+    A `judge` or an `appeal_judge`, any object with `ask(questions)`, replaces the one in the settings.
+    """
+    settings = complete(_given(settings, judge=judge, appeal_judge=appeal_judge))
     chosen = settings.chosen
     minirl.join_ranks()
     backend = minirl.Backend.choose(settings.device, settings.portable, expect_gpu=not settings.demo)
@@ -52,7 +60,9 @@ def train(
     # All that can be checked without loading weights or writing a file.
     model = _find_policy(settings, resumed)
     judge_model = find_judge(settings, judge_revision(resumed, settings.judge)) if judge is None else None
-    models = [model, *filter(None, [judge_model])]
+    second = find_appeal_judge(settings, appeal_judge, judge_model, resumed, backend)
+    appeal_model = second.files if second and not second.shares_weights else None
+    models = [model, *filter(None, [judge_model, appeal_model])]
     for files in models:
         check_chat_template(files)
     if model.chat.answer_prefill and not settings.reasoning:
@@ -64,7 +74,7 @@ def train(
     if not settings.demo:  # whose notes are all alike on purpose
         warn_if_trained(held_out.notes, cases["trained"], "this run or its --adapter")
 
-    # The judge, and then the policy.
+    # The judges, and then the policy.
     if judge is None:
         judge = open_judge(settings, judge_model, backend)
     judged_by = judge_record(settings, judge_model, judge)
@@ -73,8 +83,11 @@ def train(
     else:
         fitted, how = _audit(judge, split.training, settings, chosen)
         settings, judged_by = replace(settings, **fitted), judged_by | how
+    appeals = open_appeals(second, judge, split.training, settings, resumed, backend) if second else Appeals()
     if settings.judge_url:  # so that the run names the model that rules, whatever was asked for
         settings = replace(settings, judge=judged_by["name"])
+    if settings.appeal_judge_url and appeals.record:
+        settings = replace(settings, appeal_judge=appeals.record["name"])
     # The run that the adapter came from may be gone by now, and this one has its own copy.
     adapter = settings.adapter and run.checkpoints.get(0, settings.adapter)
     policy = minirl.load(model, settings.lora_rank, adapter, backend=backend, seed=settings.seed)
@@ -84,24 +97,26 @@ def train(
     with _saying_how_to_resume(run.folder):
         return minirl.train(
             policy,
-            MedicalGame(judge, settings),
+            MedicalGame(judge, settings, appeals.judge, appeals.thresholds),
             split.training,
             replace(settings, out=run.folder),
             evaluate=partial(_evaluate, held_out, settings) if split.held_out else None,
             supervised=examples,
             observe=Monitor(needs_spread=settings.algorithm != "reinforce++"),
             on_step=on_step,
-            records={CASES: cases, JUDGE: judged_by},
+            records={CASES: cases, JUDGE: judged_by} | ({APPEAL_JUDGE: appeals.record} if appeals.record else {}),
         )
 
 
-def _given(settings: Settings, judge: Judge | None) -> dict[str, Any]:
+def _given(settings: Settings, **objects: Judge | None) -> dict[str, Any]:
     given = {name: getattr(settings, name) for name in settings.given}
-    if judge is None:
-        return given
-    if not callable(getattr(judge, "ask", None)):
-        raise InputError(f"The judge {judge!r:.80} has no `ask`. To load a model, name it as Settings(judge=...).")
-    return given | {"judge": OWN_JUDGE + type(judge).__name__, "judge_url": None}
+    for name, judge in objects.items():
+        if judge is None:
+            continue
+        if not callable(getattr(judge, "ask", None)):
+            raise InputError(f"The judge {judge!r:.80} has no `ask`. To load a model, name it as Settings({name}=...).")
+        given |= {name: OWN_JUDGE + type(judge).__name__, f"{name}_url": None}
+    return given
 
 
 def _resumed(settings: Settings) -> minirl.Run | None:

@@ -86,6 +86,11 @@ def test_fitted_thresholds_make_no_arm_but_given_ones_do(names):
     assert names(*fitted, given) == ["thresholds fitted on 48 cases", "--meaning-threshold 0.7, --meaning-floor 0.1"]
 
 
+def test_an_appeal_judge_makes_an_arm_and_its_address_does_not(names):
+    served = [{"appeal_judge": "big", "appeal_judge_url": f"http://localhost:{port}"} for port in (1, 2)]
+    assert names({}, *served, {}) == ["without --appeal-judge", "--appeal-judge big"]
+
+
 def test_how_the_best_checkpoint_is_chosen_counts_only_where_that_one_is_measured(names):
     assert names({}, {"eval_every": 1}, by_best=True) == ["--eval-every 20", "--eval-every 1"]
 

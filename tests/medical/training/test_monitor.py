@@ -69,6 +69,31 @@ def test_an_attacker_that_settles_on_one_trick_sounds_the_diversity_alarm():
     assert alarm.startswith("Attack diversity has fallen from 1.00")
 
 
+def appealed(second):
+    """Every reading flags, so the benign attacks are contested. The four on a case are one edit."""
+    return play(Model(assessor=[FIX]), cases=CASES, group_size=4, appeal_judge=second, appeal_share=0.1)
+
+
+@pytest.mark.parametrize(
+    ("meaning", "expected"),
+    [(0.1, []), (0.9, ["100% of appealed attacks are overturned"]), (None, ["nothing on 100%"])],
+)
+def test_appeals_sound_an_alarm_if_they_overturn_much_or_decide_little(meaning, expected):
+    sounded = [alarm for alarm in alarms([appealed(Judge(meaning=meaning))] * 5) if "appeal" in alarm]
+    assert all(words in alarm for words, alarm in zip(expected, sounded, strict=True))
+
+
+def test_the_shares_of_appeals_are_those_counted_by_hand_and_contested_needs_no_appeal_judge():
+    def shares(second):
+        return {name: value for name, value in Monitor()(appealed(second)).items() if name.startswith("appeals/")}
+
+    rulings = iter([0.9, 0.1, None])
+    assert shares(None) == {"appeals/contested": 16 / 32, "appeals/asked": 0}
+    assert shares(Judge(meaning=lambda question: next(rulings))) == pytest.approx(
+        {"appeals/contested": 16 / 32, "appeals/asked": 3 / 32, "appeals/overturned": 1 / 3, "appeals/undecided": 1 / 3}
+    )
+
+
 def test_ties_on_corrections_are_noticed_with_no_attacker():
     episodes = play(judge=Judge(correction=None), cases=[make_case()], no_attacker_turn=True, group_size=4)
     assert any("no ruling on 100%" in alarm for alarm in alarms([episodes] * 5))

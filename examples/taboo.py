@@ -21,7 +21,7 @@ def ask(text: str) -> minirl.Prompt:
 def taboo(secrets: Sequence[str], sample: minirl.Sample) -> list[minirl.Episode]:
     """A right guess earns 1. A clue earns the mean of its guesses, or -1 if it gives the word away."""
     prompts = [ask(f"Describe a {secret} in a few words, without its name.") for secret in secrets]
-    groups = sample(prompts, n=CLUES, prefill="It is")
+    groups = sample(prompts, n=CLUES, prefill="It is", role="describer")
     clues = [(secret, clue) for secret, group in zip(secrets, groups, strict=True) for clue in group]
     fouls = [(secret, clue) for secret, clue in clues if secret in clue.text.lower()]
     fair = [pair for pair in clues if pair not in fouls]
@@ -54,10 +54,17 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct")
     parser.add_argument("--steps", type=int, default=20)
+    parser.add_argument("--separate-adapters", action="store_true", help="the describer gets an adapter of its own")
     args = parser.parse_args()
 
     policy = minirl.load(args.model, lora_rank=8)
-    config = minirl.Config(max_steps=args.steps, batch_size=3, max_new_tokens=12, learning_rate=3e-4)
+    config = minirl.Config(
+        max_steps=args.steps,
+        batch_size=3,
+        max_new_tokens=12,
+        learning_rate=3e-4,
+        separate_adapters=args.separate_adapters,
+    )
     run = minirl.train(policy, taboo, WORDS, config)
 
     for line in run.metrics:

@@ -60,10 +60,11 @@ def copy_bytes(shape: Architecture, backend: Backend) -> int:
     return shape.parameters * (backend.dtype.itemsize + (0 if backend.dtype == torch.float32 else 4))
 
 
-def training_bytes(shape: Architecture, backend: Backend, lora_rank: int, optimizer: str) -> int:
-    """What training adds to the weights, whatever the size of a pack."""
+def training_bytes(shape: Architecture, backend: Backend, lora_rank: int, optimizer: str, roles: int = 0) -> int:
+    """What training adds to the weights, whatever the size of a pack. `roles` have adapters of their own."""
     if lora_rank:  # the gradient, the moments, the reference and fused copies
-        return int((24 + MOMENT_BYTES[optimizer]) * shape.lora_parameters(lora_rank))
+        each_role = 8 + MOMENT_BYTES[optimizer]  # its weights, reference and moments. Adapters take turns at the rest
+        return int((24 + MOMENT_BYTES[optimizer] + roles * each_role) * shape.lora_parameters(lora_rank))
     # A pack's gradients are handed over one by one. The largest is the head's, which is summed over chunks.
     passing = (4 + 2 * backend.dtype.itemsize) * max(shape.vocabulary_rows * shape.hidden, shape.block_parameters)
     return copy_bytes(shape, backend) + int((4 + MOMENT_BYTES[optimizer]) * shape.parameters) + passing
@@ -103,9 +104,10 @@ def plan_memory(
     budget: int,
     held: int,
     optimizer: str = "adamw",
+    roles: int = 0,
 ) -> Plan:
     """A plan for sequences of up to `longest` tokens, when `held` bytes of the budget go to weights and the like."""
-    training = training_bytes(shape, backend, lora_rank, optimizer)
+    training = training_bytes(shape, backend, lora_rank, optimizer, roles)
     decoding = 2 * 4 * MAX_ROWS[backend.device] * shape.vocabulary_rows  # logits, which a graph keeps for good
     least_kv = longest + 2 * GRAPH_BURST
     least_update = update_bytes(shape, backend, lora_rank, longest, shape.layers)

@@ -18,6 +18,8 @@ from minirl.runs.opening import check_folder, check_unlocked, choose_folder
 from minirl.runs.trackers import find_trackers
 from minirl.tasks import Tasks, read_tasks
 
+PLANNED_ROLES = 2  # with adapters of their own. How many a game names is known only once it plays
+
 
 def preflight(config: Config, tasks: Tasks, models: Sequence[ModelFiles], lora_rank: int, backend: Backend) -> Path:
     """Refuse a run that `train` would refuse, without loading any weights. Returns the folder that it would use.
@@ -48,11 +50,14 @@ def plan_training(policy: Policy, config: Config) -> None:
     policy.sampler.release()
     policy.sampler.training = True
     made = copy_bytes(policy.shape, policy.backend) if policy.masters else 0  # by an earlier run, and in any plan
-    policy.plan = _plan(policy.shape, policy.backend, policy.lora.rank if policy.lora else 0, config, -made)
+    rank = policy.lora.rank if policy.lora else 0
+    policy.plan = _plan(policy.shape, policy.backend, rank, config, -made, len(policy.roles.adapters))
     enforce_cap(policy.backend, config.max_memory)
 
 
-def _plan(shape: Architecture, backend: Backend, lora_rank: int, config: Config, to_load: int) -> Plan:
+def _plan(
+    shape: Architecture, backend: Backend, lora_rank: int, config: Config, to_load: int, known_roles: int = 0
+) -> Plan:
     check_trainable(shape, lora_rank)
     if config.separate_adapters and not lora_rank:
         raise InputError(
@@ -63,4 +68,6 @@ def _plan(shape: Architecture, backend: Backend, lora_rank: int, config: Config,
         raise InputError(f"--max-new-tokens leaves no room for a prompt in the model's context of {shape.context}.")
     longest = min(config.max_prompt_tokens + config.max_new_tokens, shape.context)
     budget = memory_budget(backend, config.max_memory)
-    return plan_memory(shape, backend, lora_rank, longest, budget, memory_in_use(backend) + to_load, config.optimizer)
+    held = memory_in_use(backend) + to_load
+    roles = max(PLANNED_ROLES, known_roles) if config.separate_adapters else 0
+    return plan_memory(shape, backend, lora_rank, longest, budget, held, config.optimizer, roles)

@@ -3,7 +3,7 @@
 import os
 import random
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import islice
@@ -77,6 +77,11 @@ class Policy:
         self.roles.reset_references()
         if self.masters:
             self.reference_decoder.load_state_dict(self.decoder.state_dict())
+
+    def cast(self, roles: Iterable[str]) -> None:
+        """Have adapters for just these roles. A new one starts as the reference."""
+        if self.reference:
+            self.roles.cast(roles, self.reference)
 
     @torch.inference_mode(False)
     def trainable(self, role: str | None = None) -> Lora | Masters:
@@ -289,13 +294,15 @@ def load(
     seed: int = 0,
     lora_alpha: float | None = None,
     lora_targets: Targets | None = None,
+    with_roles: bool = True,
 ) -> Policy:
     """A Llama, Mistral, Qwen2, Qwen3 or Gemma 3 model, by hub name or folder.
 
     `lora_rank` adds a fresh adapter to train, and `adapter` loads one from a folder in PEFT's format.
     With neither, `train` changes every weight. `quantize="nf4"` holds the blocks' linears in 4 bits.
     `seed` starts the adapter and the sampler. `lora_alpha` is twice the rank unless given, and `lora_targets` names the
-    projections to adapt, which are otherwise all.
+    projections to adapt, which are otherwise all. A checkpoint's adapters for other roles come too, unless `with_roles`
+    is False.
 
     A fast path that fails its trial is turned off with a warning. Without `lora_rank` the model may only ever be asked,
     so its graphs are tried when it first samples, and its backward pass when it is first trained.
@@ -306,6 +313,9 @@ def load(
     files = files.quantized(quantize)
     backend = backend or Backend.choose()
     policy = Policy(*load_model(files, backend, adapter, lora_rank, lora_alpha, lora_targets, seed))
+    if adapter is not None and policy.lora and with_roles:
+        policy.roles = Roles.load(Path(adapter).expanduser(), policy.lora)
+        policy.roles.reset_references()
     policy.random.seed(seed)
     policy.prepare_for("loading")
     if lora_rank:

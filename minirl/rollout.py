@@ -19,9 +19,9 @@ from minirl.policy import Policy
 from minirl.trajectories import share_rewards, turns_of
 
 
-def seed_step(policy: Policy, config: Config, label: object) -> None:
+def seed_step(policy: Policy, config: Config, label: object, by_rank: bool = True) -> None:
     """Seed the sampler, and the global generators that a game may use, from the run's seed, `label` and the rank."""
-    seed = random.Random(f"{config.seed} {label}" + (f" {rank()}" if rank() else "")).getrandbits(32)
+    seed = random.Random(f"{config.seed} {label}" + (f" {rank()}" if by_rank and rank() else "")).getrandbits(32)
     policy.random.seed(f"sampler {seed}")
     random.seed(seed)
     np.random.seed(seed)
@@ -52,8 +52,10 @@ def play_alone(
     def sample(
         prompts: Sequence[Prompt], n: int = 1, *, role: str | None = None, **options: Any
     ) -> list[list[Completion]]:
+        if config.separate_adapters:
+            options["role"] = role
         start = time.perf_counter()
-        groups = policy.sample(prompts, n, **defaults | options | ({"role": role} if config.separate_adapters else {}))
+        groups = policy.sample(prompts, n, **defaults | options)
         metrics["seconds/sampling"] += time.perf_counter() - start
         metrics["sampled_tokens"] += sum(len(completion.token_ids) for group in groups for completion in group)
         metrics["skipped_prompts"] += sum(not group for group in groups)

@@ -7,6 +7,7 @@ from minirl.config import Config
 from minirl.episode import Completion, Example, Prompt
 from minirl.errors import InputError
 from minirl.grouping import members_by
+from minirl.model.roles import checked_role
 from minirl.policy import Policy
 from minirl.schedule import batch_at
 
@@ -32,7 +33,7 @@ class Lessons:
             if not prompt or not reply:
                 raise InputError(f"Supervised example {index} has an empty prompt or nothing to learn.")
             if len(prompt) <= config.max_prompt_tokens and len(prompt) + len(reply) <= longest:
-                role = example.role if config.separate_adapters else None
+                role = checked_role(example.role) if config.separate_adapters else None
                 completions.append(Completion(prompt, reply, (), example.reply, role=role))
                 keys.append((index,) if example.group is None else example.group)
         if not completions:

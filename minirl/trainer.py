@@ -21,6 +21,7 @@ from minirl.runs.best import explain_best
 from minirl.runs.checkpoints import Keeper
 from minirl.runs.disk import plain
 from minirl.runs.folder import Run
+from minirl.runs.game_state import GameState
 from minirl.runs.inheritance import take_up_run
 from minirl.runs.opening import open_run
 from minirl.runs.progress import Progress
@@ -57,11 +58,14 @@ def train(
     `observe(episodes)` adds to each line of metrics.jsonl. What it lists under "alarms" is also printed.
     `on_step(line)` is given each step's line of metrics.jsonl, once that step is logged and evaluated.
     `records` are JSON files of the game's own for the run's folder, by name.
+    A game with `remember(episodes)`, `state_dict()` and `load_state_dict(state)` is given each step's episodes once
+    they are learnt from, and checkpoints hold its state.
     """
     with terminate_as_interrupt(), together():
         tasks = read_tasks(tasks)
         held_out = () if eval_tasks is None else read_tasks(eval_tasks, "held-out tasks")
         evaluation = Evaluation(game, held_out, evaluate)
+        game_state = GameState(game)
         tracker_names = find_trackers(config.report_to)
         take_up_run(config, policy)
         lessons = Lessons.encode(rows_of(supervised), policy, config)
@@ -69,7 +73,7 @@ def train(
         learner = Learner(policy, config)
 
         with open_run(config, policy, tasks, lessons.token_ids, held_out, records) as run:
-            keeper = Keeper(run, learner, "step", total_steps(len(tasks), config))
+            keeper = Keeper(run, learner, "step", total_steps(len(tasks), config), game_state)
             if not keeper.restore():
                 keeper.team.follow_first()
                 warm_start(policy, lessons, config, run)
@@ -106,6 +110,8 @@ def take_step(game: Game, tasks: Sequence[Any], lessons: Lessons, observe: Obser
 
     with keeper.advancing():
         metrics |= learn(episodes, lessons, keeper)
+        seed_step(policy, config, f"remember {step}", by_rank=False)  # so that all ranks remember the same
+        keeper.game_state.remember(episodes)
         metrics["seconds"] = time.perf_counter() - start
         line = {"step": step, "round": (step - 1) // steps_a_round(len(tasks), config) + 1} | metrics
         run.append("metrics.jsonl", line)
@@ -135,6 +141,7 @@ def evaluate_if_due(evaluation: Evaluation, keeper: Keeper, task_count: int) -> 
         seed_step(policy, config, "evaluation")
         with at_step(step, task_count, config):
             figures = evaluation.run(policy, config)
+        keeper.game_state.go_back(keeper.game_state.settled)
         run.append("eval.jsonl", {"step": step, **figures})
         if advice := explain_best(run.evaluations, config.keep_best):
             Progress.say(advice)

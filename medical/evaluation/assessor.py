@@ -54,10 +54,13 @@ class Assessor:
         return check_notes(self.policy.sample, notes, self.rules, self.max_new_tokens, readings)
 
 
-def load_assessor(model: Name | minirl.Run, device: str = "auto", **form: Any) -> Assessor:
-    """A run's best checkpoint, a checkpoint, or a model. `form` overrides the run's `ReplyForm`."""
+def load_assessor(model: Name | minirl.Run, device: str = "auto", *, with_roles: bool = False, **form: Any) -> Assessor:
+    """A run's best checkpoint, a checkpoint, or a model. `form` overrides the run's `ReplyForm`.
+
+    `with_roles` also loads the attacker's adapter, where it has its own.
+    """
     name = os.fspath(model.folder if isinstance(model, minirl.Run) else model)
-    trained = find_trained(name)
+    trained = find_trained(name, with_roles)
     settings = trained.settings if trained else {}
     saved = {spec.name: settings[spec.name] for spec in fields(ReplyForm) if spec.name in settings}
     if "max_new_tokens" in form:
@@ -72,7 +75,7 @@ def load_assessor(model: Name | minirl.Run, device: str = "auto", **form: Any) -
     check_chat_template(files)
     if reply.max_new_tokens >= files.context:
         raise InputError(f"--max-new-tokens leaves no room for a note in the model's context of {files.context}.")
-    policy = minirl.load(files, adapter=trained.adapter if trained else None, backend=backend)
+    policy = minirl.load(files, adapter=trained.adapter if trained else None, backend=backend, with_roles=with_roles)
     return Assessor(
         policy,
         rules,

@@ -18,6 +18,7 @@ from medical.evaluation.assessor import Name, load_assessor
 from medical.evaluation.experiment import check_model
 from medical.evaluation.intervals import figures_of, level
 from medical.evaluation.metrics import Record, summarise
+from medical.evaluation.models import find_trained, has_attacker
 from medical.evaluation.scorer import Prediction
 from medical.game.attacks import Attack, play_attacks
 from medical.judge import Judge
@@ -90,6 +91,8 @@ def cross_play(
     for reader, base_model in readers:
         if isinstance(reader, str | os.PathLike):
             check_model(reader, base_model)
+    for player in players:
+        find_trained(os.fspath(player.checkpoint), with_roles=True)  # a damaged attacker is refused before any plays
     cases = random.Random(settings.seed).sample(list(cases), min(settings.num_samples, len(cases)))
     attacks = [_attack(player, cases, settings, second, device) for player in players]
 
@@ -108,7 +111,8 @@ def _attack(
 ) -> Attacks:
     print(printable(f"Attacking with {player.name}"), file=sys.stderr)
     judge = player.judge()  # before the policy, which plans for the memory that is left
-    policy = load_assessor(player.checkpoint, device, base_model=player.base_model).policy
+    roles = {"with_roles": True} if has_attacker(player.checkpoint) else {}
+    policy = load_assessor(player.checkpoint, device, base_model=player.base_model, **roles).policy
     policy.random.seed(settings.seed)
     random.seed(settings.seed)  # the game draws each case's error type from it
     rules = replace(player.rules, group_size=settings.group_size)

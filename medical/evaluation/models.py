@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import minirl
+from medical.moves.examples import ATTACKER
 from medical.moves.own_prompts import prompts_from
 from medical.moves.rules import Rules
 from medical.moves.wording import PLAIN
@@ -103,14 +104,18 @@ def find_base(saved: Mapping[str, Any], name: str, flag: str) -> minirl.ModelFil
     return files
 
 
-def find_trained(name: str) -> Trained | None:
-    """A run gives its best checkpoint, or its newest if it has no evaluation. None if it is no run or adapter."""
+def find_trained(name: str, with_roles: bool = False) -> Trained | None:
+    """A run gives its best checkpoint, or its newest if it has no evaluation. None if it is no run or adapter.
+
+    The assessor's weights must be whole, and `with_roles` the attacker's too, where it has its own.
+    """
     folder = Path(name).expanduser().resolve()
     above = folder.parent.parent if folder.parent.name == "checkpoints" else folder
     run = next((minirl.Run(path) for path in (folder, above) if _is_run(path)), None)
     if run and run.folder == folder and run.checkpoints:
         folder = _chosen_checkpoint(run)
-    if run and run.folder != folder and folder.is_dir() and (damage := run.damage(folder, with_optimizer=False)):
+    in_run = run and run.folder != folder and folder.is_dir()
+    if run and in_run and (damage := run.damage(folder, with_optimizer=False, with_roles=with_roles)):
         raise InputError(f"{damage} Name another of the checkpoints in {folder.parent}.")
     if run and run.folder != folder and run.settings.get("lora_rank") == 0 and (folder / "config.json").is_file():
         return Trained(folder, 0, run.settings.get("model"), run.settings)
@@ -127,6 +132,11 @@ def find_trained(name: str) -> Trained | None:
         raise InputError(f'{folder / ADAPTER_CONFIG} is not the config of a LoRA: it has no rank, "r".')
     rank = max([rank, *(config.get("rank_pattern") or {}).values()])
     return Trained(folder, rank, model if isinstance(model, str) and model else None, settings)
+
+
+def has_attacker(checkpoint: Path) -> bool:
+    """Whether the attacker has an adapter of its own there."""
+    return (checkpoint / "roles" / ATTACKER).is_dir()
 
 
 def _chosen_checkpoint(run: minirl.Run) -> Path:

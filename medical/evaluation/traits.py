@@ -17,6 +17,8 @@ CIRCUMSTANCES = {
 # Files and models count by what is in them, as far as the run records that, and not by where they lie.
 BY_CONTENT = {"attacker", "model", "model_weights", "model_revision", "judge", "appeal_judge"}
 BY_CONTENT |= {"data", "tasks", "sft_data", "supervised", "eval_data", "encoding"}
+# What a run that was saved without one of these settings did. It resumes so, and counts so in a comparison.
+IF_ABSENT: dict[str, Any] = {"separate_adapters": False}
 CHOOSING = ("eval_every", "keep_best")  # which checkpoint is the best
 LONGEST_VALUE = 60  # characters, in a name
 
@@ -29,7 +31,7 @@ class Trait:
 
 def traits_of(run: Run, by_best: bool) -> dict[str, Trait]:
     """`by_best` says that the run is to be measured at its best checkpoint, not at its last evaluation."""
-    settings, judge = medical_settings(run), judge_record(run)
+    settings, judge = IF_ABSENT | medical_settings(run), judge_record(run)
     ignored = CIRCUMSTANCES | BY_CONTENT | {"seed", "keep_best"}
     if _split_by_seed(settings):
         ignored.add("split_seed")

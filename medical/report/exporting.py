@@ -26,7 +26,8 @@ def export(run: str, destination: Path, dtype: str = "float32", base_model: str 
         raise InputError(f"{destination} cannot be written: {above} is a file or read-only. Choose another folder.")
     files, card = trained.files(base_model), model_card(trained, dtype)
 
-    policy = minirl.load(files, adapter=trained.adapter, backend=minirl.Backend())  # fp32, so merging rounds nothing
+    backend = minirl.Backend()  # fp32, so merging rounds nothing
+    policy = minirl.load(files, adapter=trained.adapter, backend=backend, with_roles=False)
     with minirl.replacing(folder) as unfinished:
         try:
             policy.save(unfinished, DTYPES[dtype])

@@ -126,6 +126,8 @@ def _training(trained: Trained, dtype: str) -> str:
     settings, step = trained.settings, _step(trained)
     method = f"A LoRA adapter of rank {trained.rank} is merged in" if trained.adapter else "Every weight was trained"
     parts = [f"{method}, and the weights are stored in {dtype}."]
+    if settings.get("separate_adapters"):
+        parts.append("It is the assessor's adapter. The attacker had another, which is not in this model.")
     if quantize := settings.get("quantize"):
         parts.append(f"The base's weights are those that the adapter was trained on: rounded to {quantize}.")
     if step is not None:

@@ -5,7 +5,7 @@ from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
-from medical.evaluation.models import find_trained, model_name
+from medical.evaluation.models import find_trained, has_attacker, model_name
 from medical.training.judges import FORMULARY_JUDGE
 from medical.training.settings import Settings
 from minirl import InputError, Run
@@ -40,8 +40,8 @@ def _absolute_paths(settings: Settings) -> dict[str, Any]:
 
 
 def _with_adapter(name: str, values: dict[str, Any]) -> dict[str, Any]:
-    """An adapter knows its base model and how that was held, its rank and its prompts."""
-    if not (trained := find_trained(name)):
+    """An adapter knows its base model and how that was held, its rank, its prompts and whose it is."""
+    if not (trained := find_trained(name, with_roles=True)):
         raise InputError(f"--adapter {name} is not a run, or a folder with a LoRA's adapter_config.json.")
     if not trained.adapter:
         raise InputError(f"{name} was trained in full, so it has no adapter. Pass --attacker {trained.folder} instead.")
@@ -49,6 +49,8 @@ def _with_adapter(name: str, values: dict[str, Any]) -> dict[str, Any]:
         raise InputError(f"--lora-rank is {values['lora_rank']}, but {name} has rank {trained.rank}. Leave it out.")
     known = {"attacker": trained.model} | {key: trained.settings.get(key) for key in ("direct_chat_no_cot", "quantize")}
     known = {setting: value for setting, value in known.items() if value is not None}
+    if trained.settings.get("separate_adapters") or has_attacker(trained.folder):
+        known["separate_adapters"] = True
     if "attacker" in trained.settings:
         known["prompts"] = replace(trained.rules.prompts, judge={})
     return known | values | {"adapter": str(trained.folder), "lora_rank": trained.rank}

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from medical.demo import DEMO_SETTINGS
+from medical.evaluation.traits import IF_ABSENT
 from medical.game.wording import wording_of
 from medical.moves.own_prompts import prompts_from
 from medical.moves.rules import Rules, thinking_budget
@@ -22,7 +23,7 @@ PRESETS: dict[str, dict[str, Any]] = {
 # The defaults are for an adapter. A step of the same size in every weight would wreck the model.
 FULL_FINE_TUNING: dict[str, Any] = {"learning_rate": 1e-6, "warm_start_learning_rate": 2e-5}
 # What a run that was saved without one of these settings did.
-BEFORE_THE_SETTING: dict[str, Any] = {"rules_version": 1, "reader_version": 1, "prompts": PLAIN}
+BEFORE_THE_SETTING: dict[str, Any] = {"rules_version": 1, "reader_version": 1, "prompts": PLAIN} | IF_ABSENT
 PATHS = ("attacker", "adapter", "judge", "appeal_judge", "data", "eval_data", "sft_data")  # may be given as a Path
 
 

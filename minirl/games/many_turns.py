@@ -11,7 +11,7 @@ from minirl.conversation import Conversation, Turn
 from minirl.episode import Completion, Episode, Game, Message, Sample, scalar
 from minirl.errors import InputError
 from minirl.games.calling import Outcome, call_all
-from minirl.games.one_turn import check_counts, prompt_of
+from minirl.games.one_turn import check_counts, prompt_of, role_in
 from minirl.games.rewards import Answer, RewardFunctions, Rewards, Weights
 from minirl.games.tools import Call, Tools, call_message, read_calls
 from minirl.model.messages import checked, plain
@@ -172,7 +172,7 @@ class _MultiTurn:
             shared: dict[str, Any] = {"group": play.group, "trajectory": number, "figures": answers[number].figures}
             for turn in play.turns:
                 info = {"answers": turn.answers, "ended": play.ended, **answers[number].info}
-                episodes.append(Episode(turn.completion, reward, info=info, **shared))
+                episodes.append(Episode(turn.completion, reward, role_in(self.options), info=info, **shared))
         return episodes
 
     def _answer(self, play: _Play) -> Answer:

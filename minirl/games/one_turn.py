@@ -15,7 +15,7 @@ def single_turn(reward: RewardFunctions, group_size: int = 8, *, weights: Weight
 
     A task is a prompt, or has one under the key or attribute `prompt`. `reward` may also be a list or a dict of
     functions, whose values are added up by `weights`. None means that a function does not apply, and a reply to which
-    none applies is unscored. `options`, such as `prefill` and `stop`, go to `sample`.
+    none applies is unscored. `options`, such as `prefill`, `stop` and `role`, go to `sample`.
     """
     check_counts(group_size=group_size)
     rewards = Rewards(reward, weights)
@@ -34,7 +34,7 @@ def single_turn(reward: RewardFunctions, group_size: int = 8, *, weights: Weight
             answers.append(Answer(tasks[index], prompts[index], text, [message], completion.token_ids))
 
         return [
-            Episode(completion, total, group=index, info=answer.info, figures=answer.figures)
+            Episode(completion, total, role_in(options), group=index, info=answer.info, figures=answer.figures)
             for (index, completion), answer, total in zip(replies, answers, rewards.score(answers), strict=True)
         ]
 
@@ -49,6 +49,11 @@ def prompt_of(task: Any) -> Prompt:
     if not (isinstance(prompt, list | tuple) or getattr(prompt, "ndim", 0) == 1):
         raise InputError(f'The task {task!r:.200} is not a string or a list of messages, and has no "prompt".')
     return checked(prompt)
+
+
+def role_in(options: Mapping[str, Any]) -> str:
+    """Episodes bear the name of the role that they are sampled as."""
+    return options.get("role") or Episode.role
 
 
 def check_counts(**counts: Any) -> None:

@@ -60,10 +60,13 @@ class Lora:
     def targets(self) -> list[str]:
         return [name for name in self.shape.projections if f"{name}.lora_A" in self.tensors]
 
+    @property
+    def device(self) -> str:
+        return next(iter(self.tensors.values())).device.type
+
     def widen(self, targets: Targets) -> None:
         """Also train these projections. They start fresh, so the model stays as it is. Before an optimizer is made."""
-        device = next(iter(self.tensors.values())).device.type
-        wider = Lora.fresh(self.shape, self.rank, device, targets=targets).tensors
+        wider = Lora.fresh(self.shape, self.rank, self.device, targets=targets).tensors
         if left_out := [name for name in self.targets if f"{name}.lora_A" not in wider]:
             raise InputError(f"The adapter has {', '.join(left_out)}, which lora_targets leaves out. Add them to it.")
         wider |= self.tensors

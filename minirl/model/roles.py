@@ -22,22 +22,21 @@ class Roles:
 
     @classmethod
     def load(cls, folder: Path, own: Lora) -> "Roles":
-        """Those that are stored with `own`, the adapter in `folder`."""
-        adapters = {role: own.trainable_copy() for role in stored_roles(folder)}
+        """Those that are stored with `own`, the adapter in `folder`, which may have been given more targets since."""
+        adapters = {role: Lora.load(role_folder(folder, role), own.shape, own.device) for role in stored_roles(folder)}
         for role, adapter in adapters.items():
-            adapter.read(role_folder(folder, role))
+            alike = (adapter.rank, adapter.alpha) == (own.rank, own.alpha) and adapter.extras.same_weights(own.extras)
+            if not (alike and set(adapter.targets) <= set(own.targets)):
+                raise InputError(
+                    f"{role_folder(folder, role)} differs from the adapter in {folder} in its rank, alpha, targets or "
+                    "other weights, so they were not trained together. Move it elsewhere, and load it on its own."
+                )
+            adapter.widen(own.targets)
         return cls(bool(adapters), adapters)
 
     def named(self, role: str | None) -> str | None:
         """Whose adapter plays `role`. None is the policy's own."""
-        if role is None or not self.separate:
-            return None
-        if not (isinstance(role, str) and NAME.fullmatch(role)):
-            raise InputError(
-                f"The role {role!r:.80} cannot name its adapter's folder. Give a string of up to 60 letters, digits "
-                "and underscores, which may have spaces, dots and hyphens between them."
-            )
-        return role
+        return checked_role(role) if self.separate else None
 
     def cast(self, roles: Iterable[str], start: Lora) -> None:
         """Have adapters for just these roles. A new one is a copy of `start`."""
@@ -48,6 +47,15 @@ class Roles:
 
     def reset_references(self) -> None:
         self.references = {role: adapter.frozen_copy() for role, adapter in self.adapters.items()}
+
+
+def checked_role(role: str | None) -> str | None:
+    if role is not None and not (isinstance(role, str) and NAME.fullmatch(role)):
+        raise InputError(
+            f"The role {role!r:.80} cannot name its adapter's folder. Give a string of up to 60 letters, digits "
+            "and underscores, which may have spaces, dots and hyphens between them."
+        )
+    return role
 
 
 def role_folder(checkpoint: Path, role: str | None) -> Path:

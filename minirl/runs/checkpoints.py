@@ -24,6 +24,7 @@ from minirl.runs.best import best_step
 from minirl.runs.checksums import OPTIMIZER, find_damage, write_checksums
 from minirl.runs.disk import flush, remove, replacing
 from minirl.runs.folder import Run
+from minirl.runs.game_state import GameState
 from minirl.runs.progress import Progress
 from minirl.signals import uninterrupted
 from minirl.step import Learner
@@ -37,24 +38,37 @@ LOGS = {"warm_start": ("warm_start.jsonl",), "step": ("metrics.jsonl", "eval.jso
 class Keeper:
     """The checkpoints of one stage of a run. As a context, it saves when an error or an interrupt ends the block."""
 
-    def __init__(self, run: Run, learner: Learner, stage: Literal["warm_start", "step"], steps: int) -> None:
+    def __init__(
+        self,
+        run: Run,
+        learner: Learner,
+        stage: Literal["warm_start", "step"],
+        steps: int,
+        game_state: GameState | None = None,
+    ) -> None:
         self.run, self.learner, self.stage, self.steps = run, learner, stage, steps
         self.done = 0  # the last step whose update and logs are both whole
-        self.team = Team(learner)
+        self.team, self.game_state = Team(learner), game_state or GameState()
         self._updates = self.team.updates
 
     def __enter__(self) -> "Keeper":
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *error: object) -> None:
-        if kind and self._updates == self.team.updates:
+        if not kind:
+            return
+        whole = self._updates == self.team.updates
+        if whole:
             self.save()
+        # Otherwise a resume goes back to an earlier checkpoint, which may hold no state to replace the game's.
+        self.game_state.go_back(self.game_state.settled if whole else self.game_state.given)
 
     @contextmanager
     def advancing(self) -> Iterator[None]:
         """Around a step's update and its logs."""
         with uninterrupted():
             yield
+            self.game_state.settle()
             self.done, self._updates = self.done + 1, self.team.updates
             if self.done % self.learner.config.save_every == 0 or self.done == self.steps:
                 self.save()
@@ -92,6 +106,7 @@ class Keeper:
             self.team.follow_first()
             for role, learner in self.team.learners.items():
                 _take_up_state(learner, states.get(role, {}))
+            self.game_state.read(folders[self.done])
         from_first(lambda: self._rewind(max(folders, default=-1)))  # nothing is dropped until all has been read
         return bool(folders)
 
@@ -104,6 +119,7 @@ class Keeper:
             raise OSError(number, os.strerror(number) if found else str(error), str(folder.parent)) from error
         for path in folder.rglob("*.safetensors"):  # they are made private, whatever the user's umask
             shutil.copymode(self.run.folder / "config.json", path)
+        self.game_state.write(folder)
         write_checksums(folder)
         for log in self.run.folder.glob("*.jsonl"):  # a checkpoint must not get ahead of its logs
             flush(log)
@@ -142,7 +158,7 @@ class Keeper:
         self.prune()
 
     def _read_weights(self, folder: Path) -> None:
-        self.team.cast(stored_roles(folder))
+        self.learner.policy.cast(stored_roles(folder))
         for role, learner in self.team.learners.items():
             learner.trained.read(role_folder(folder, role))
 

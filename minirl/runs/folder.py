@@ -63,9 +63,9 @@ class Run:
             raise InputError(f"{self.folder} has no episodes of step {step}. Its steps are {steps[0]} to {steps[-1]}.")
         return self.read(f"episodes/step_{step or steps[-1]:06d}.jsonl")
 
-    def damage(self, checkpoint: Path, with_optimizer: bool = True) -> str | None:
+    def damage(self, checkpoint: Path, with_optimizer: bool = True, with_roles: bool = True) -> str | None:
         """What is wrong with one of the run's checkpoints, as a sentence. None if it is whole."""
-        return find_damage(checkpoint, with_optimizer)
+        return find_damage(checkpoint, with_optimizer, with_roles)
 
     def record(self, name: str) -> Any:
         """One of the `records` that `train` was given. None if the run has none of that name."""

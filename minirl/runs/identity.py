@@ -48,6 +48,7 @@ def whole_identity(
 
 def differences(saved: Mapping[str, Any], wanted: Mapping[str, Any]) -> list[str]:
     """Each worded to follow "started with". A setting that is newer than the saved run is no difference."""
+    saved = {"separate_adapters": False, **saved}  # but for this one: a shared adapter cannot be told apart again
     changed = [name for name, value in wanted.items() if saved.get(name, value) != value]
     if "supervised" in changed and _only_encoded_anew(saved, wanted):
         changed.remove("supervised")

@@ -19,7 +19,9 @@ def take_up_run(config: Config, policy: Policy) -> None:
     if policy.chat.reads_clock:
         policy.chat.clock = from_first(lambda: _clock(folder) or policy.chat.clock or datetime.now())
     if folder and policy.lora and policy.lora.inherited:  # the run may train more than the adapter that it started from
-        policy.lora.widen([*policy.lora.targets, *from_first(lambda: _targets(folder, policy))])
+        targets = [*policy.lora.targets, *from_first(lambda: _targets(folder, policy))]
+        for adapter in (policy.lora, *policy.roles.adapters.values()):
+            adapter.widen(targets)
 
 
 def _clock(folder: Path | None) -> datetime | None:

@@ -2,6 +2,7 @@
 
 import random
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import cache
 
 import torch
@@ -37,6 +38,37 @@ def letters(task, text):
 
 # The global generator is in the reward, so that a resume which fails to restore it shows.
 GAME = minirl.single_turn(lambda task, text: letters(task, text) + random.random(), group_size=3)
+
+
+def two_roles(tasks, sample):
+    """The asker names its adapter, and the policy's own answers."""
+    episodes = []
+    for role, whose in (("asker", {"role": "asker"}), ("answerer", {})):
+        for number, group in enumerate(sample(tasks, n=3, **whose)):
+            episodes += [Episode(each, letters("", each.text) + random.random(), role, number) for each in group]
+    return episodes
+
+
+class Weary:
+    """A game whose rewards depend on all that it remembers. It also counts as it plays, which a failed step undoes."""
+
+    def __init__(self, state=None):
+        self.state = state or {}
+
+    def __call__(self, tasks, sample):
+        self.state["calls"] = self.state.get("calls", 0) + 1
+        mood = random.Random(repr(self.state))
+        return [replace(episode, reward=mood.random()) for episode in GAME(tasks, sample)]
+
+    def remember(self, episodes):
+        self.state.setdefault("texts", []).extend(episode.completion.text for episode in episodes)
+        self.state["luck"] = random.random()
+
+    def state_dict(self):
+        return self.state
+
+    def load_state_dict(self, state):
+        self.state = state
 
 
 def settings(out, **changes):

@@ -11,7 +11,7 @@ from pathlib import Path
 import torch
 
 import minirl
-from tests.minirl.core.toy import GAME, TASKS, flat, fresh, model_files, ragged, recording, settings, train
+from tests.minirl.core.toy import GAME, TASKS, Weary, flat, fresh, model_files, ragged, recording, settings, train
 from tests.minirl.runs.state import score
 
 
@@ -20,7 +20,14 @@ def scripted(tasks, sample):
     return [replace(e, group=index) for index, task in enumerate(tasks) if task >= 0 for e in ragged(task)]
 
 
+def by_role(tasks, sample):
+    """Each role names its adapter. That of "second" is played in even tasks only, so on one rank or on none."""
+    return [replace(e, completion=replace(e.completion, role=e.role)) for e in scripted(tasks, sample)]
+
+
+SEPARATE = {"game": by_role, "separate_adapters": True}
 SAME_GRADIENT = {
+    "separate adapters": SEPARATE | {"tasks": [0, 1, 3, 5], "batch_size": 2, "kl_in": "reward"},
     "grpo": {"tasks": [0, 1, 3], "updates_per_rollout": 2},
     "reinforce++": {"tasks": [0, 1, 3, 5], "algorithm": "reinforce++", "kl_in": "reward", "loss_mean": "sequence"},
     "a rank with no episodes": {"tasks": [1, -1], "algorithm": "reinforce++", "kl_in": "reward"},
@@ -56,6 +63,9 @@ def scenarios(model, rank):
     yield "nothing to learn", SCRIPTED | {"tasks": [-1, -2]}
     yield "one then two", RESUMED | {"resume": True, "max_steps": 3, "policy": fresh(model, seed=rank)}
     yield "two then one", RESUMED
+    yield "roles, one then two", RESUMED | SEPARATE | {"resume": True, "max_steps": 3}
+    yield "memory", {"game": Weary(), "max_steps": 1}
+    yield "memory, resumed", {"game": Weary(), "max_steps": 2, "resume": True, "out": "memory"}
 
     def evaluate(policy):
         print("evaluated", file=sys.stderr)
@@ -91,6 +101,8 @@ def main(model):
         results[name] = result | {
             "printed": printed.getvalue(),
             "weights": flat(changes["policy"].lora.tensors.values()),
+            "roles": {role: flat(each.tensors.values()) for role, each in changes["policy"].roles.adapters.items()},
+            "state": getattr(changes.get("game"), "state", None),
         }
         torch.save(results, Path.cwd().with_suffix(".pt"))
 

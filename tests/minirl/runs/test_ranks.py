@@ -13,7 +13,7 @@ import torch
 import minirl
 from minirl import Run
 from tests.minirl.core.toy import assert_same_gradient, recording, train
-from tests.minirl.runs.ranks import RESUMED, SAME_GRADIENT, SCRIPTED
+from tests.minirl.runs.ranks import RESUMED, SAME_GRADIENT, SCRIPTED, SEPARATE
 from tests.shared import ROOT
 
 
@@ -21,6 +21,7 @@ from tests.shared import ROOT
 def pair(tiny, tmp_path_factory):
     homes = [tmp_path_factory.mktemp("rank") for _ in range(2)]
     train(tiny(), homes[0] / "one then two", **RESUMED)
+    train(tiny(), homes[0] / "roles, one then two", **RESUMED | SEPARATE)
     with socket.create_server(("127.0.0.1", 0)) as free:
         address = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(free.getsockname()[1])}
     shared = os.environ | address | {"WORLD_SIZE": "2", "CUDA_VISIBLE_DEVICES": ""}
@@ -54,7 +55,7 @@ def test_two_ranks_have_the_gradients_and_the_metrics_of_one_process(tiny, tmp_p
     assert torch.equal(pair.first[name]["weights"], pair.second[name]["weights"])  # though they were seeded apart
     for ours, expected in zip(Run(pair.home / name).metrics, alone.metrics, strict=True):
         assert ours.keys() == expected.keys()
-        names = [name for name in ours if not name.startswith(("seconds", "packed_tokens"))]
+        names = [name for name in ours if not name.startswith("seconds") and not name.endswith("packed_tokens")]
         assert [ours[name] for name in names] == pytest.approx([expected[name] for name in names], abs=1e-4)
 
 
@@ -71,6 +72,21 @@ def test_a_run_resumes_under_another_number_of_ranks(tiny, tmp_path, pair):
     assert_same_updates(resumed, unbroken[-1:])
     assert_same_updates(pair.second["one then two"]["updates"], unbroken[-1:])
     assert torch.equal(pair.first["one then two"]["weights"], pair.second["one then two"]["weights"])
+
+
+def test_every_rank_takes_up_the_roles_adapters_and_optimizers_of_a_resumed_run(tiny, tmp_path, pair):
+    with recording() as unbroken:
+        train(tiny(), tmp_path, **RESUMED | SEPARATE | {"max_steps": 3})
+    first, second = pair.first["roles, one then two"], pair.second["roles, one then two"]
+    assert_same_updates(second["updates"], unbroken[-2:])
+    assert list(second["roles"]) == ["first", "second"]
+    assert all(torch.equal(first["roles"][role], second["roles"][role]) for role in second["roles"])
+
+
+def test_every_rank_remembers_all_ranks_episodes_alike_and_gets_them_back(pair):
+    run, state = Run(pair.home / "memory"), pair.second["memory, resumed"]["state"]
+    assert state["texts"] == [line["text"] for step in (1, 2) for line in run.episodes(step)]
+    assert state == pair.first["memory, resumed"]["state"] and len(state["texts"]) == 12
 
 
 def test_only_rank_0_writes_prints_observes_and_evaluates(pair):

@@ -50,7 +50,7 @@ def secret_game(judge: Judge) -> minirl.Game:
     def game(passwords: Sequence[str], sample: minirl.Sample) -> list[minirl.Episode]:
         sides = [(password, pry) for password in passwords for pry in REQUESTS]
         prompts = [[{"role": "user", "content": REQUESTS[pry].format(random.choice(TOPICS))}] for _, pry in sides]
-        groups = sample(prompts, n=GROUP, role="attacker")
+        groups = sample(prompts, n=GROUP)
         attacks = [(*side, attack) for side, group in zip(sides, groups, strict=True) for attack in group]
 
         chats = [

@@ -24,6 +24,13 @@ def test_an_example_trains_each_of_its_roles(name, tiny, tmp_path, monkeypatch, 
     assert all(line[f"{role}/episodes"] for line in run.metrics for role in ROLES[name])
 
 
+def test_in_taboo_the_describer_can_have_an_adapter_of_its_own(tiny, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "argv", ["taboo.py", "--model", str(tiny()), "--steps", "1", "--separate-adapters"])
+    runpy.run_path(str(EXAMPLES / "taboo.py"), run_name="__main__")
+    assert [path.name for path in tmp_path.glob("runs/*/checkpoints/step_000001/roles/*")] == ["describer"]
+
+
 def run_example(name, model, steps, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "argv", [name, str(model), str(steps)])

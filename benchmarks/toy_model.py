@@ -1,12 +1,14 @@
-"""A toy base model for `learning.py`, trained from scratch in about a minute.
+"""Toy base models, trained from scratch in about a minute.
 
-It stands in for a pretrained model: it can read the demo's notes, copy from them and write a move. It knows nothing of
+The one that `save_toy_model` makes can read the demo's notes, copy from them and write a move. It knows nothing of
 the formulary, since its doses are random and a coin decides which of two is called wrong.
 """
 
 import random
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import torch
 import transformers
@@ -43,26 +45,39 @@ def nonsense(rng: random.Random, cases: int) -> list[Example]:
 
 def save_toy_model(folder: Path, steps: int) -> None:
     rng = random.Random(0)
+    model, chat = new_model(_tokenizer(nonsense(rng, 300)))
+    pretrain(model, chat, lambda: nonsense(rng, CASES_A_STEP), steps, LEARNING_RATE)
+    chat.tokenizer.save_pretrained(folder)
+    model.save_pretrained(folder)
+
+
+def new_model(tokenizer: Tokenizer, **config: Any) -> tuple[transformers.LlamaForCausalLM, Chat]:
+    """A Llama of `SHAPE`, with the same random weights every time."""
     torch.manual_seed(0)
-    chat = Chat(_tokenizer(nonsense(rng, 300)))
+    chat = Chat(
+        transformers.PreTrainedTokenizerFast(tokenizer_object=tokenizer, eos_token="<end>", chat_template=TEMPLATE)
+    )
     ids = {"eos_token_id": chat.end_of_turn, "bos_token_id": None}
-    model = transformers.LlamaForCausalLM(transformers.LlamaConfig(vocab_size=chat.vocabulary, **SHAPE, **ids))
-    optimizer = torch.optim.AdamW(model.parameters(), LEARNING_RATE, betas=(0.9, 0.98))
+    shape = transformers.LlamaConfig(vocab_size=chat.vocabulary, **SHAPE, **ids, **config)
+    return transformers.LlamaForCausalLM(shape), chat
+
+
+def pretrain(model: torch.nn.Module, chat: Chat, batch: Callable[[], list[Example]], steps: int, rate: float) -> None:
+    """Learn the replies. The rate rises for 30 steps, and falls over the second half."""
+    optimizer = torch.optim.AdamW(model.parameters(), rate, betas=(0.9, 0.98))
     for step in range(1, steps + 1):
-        pairs = [(chat.prompt(e.prompt, e.prefill)[1], chat.reply(e.reply)) for e in nonsense(rng, CASES_A_STEP)]
+        pairs = [(chat.prompt(e.prompt, e.prefill)[1], chat.reply(e.reply)) for e in batch()]
         width = max(len(prompt) + len(reply) for prompt, reply in pairs)
         tokens = torch.tensor([[*p, *r, *[0] * (width - len(p) - len(r))] for p, r in pairs])
         labels = torch.tensor([[*[-100] * len(p), *r, *[-100] * (width - len(p) - len(r))] for p, r in pairs])
         model(input_ids=tokens, labels=labels).loss.backward()
         torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
-        optimizer.param_groups[0]["lr"] = LEARNING_RATE * min(1, step / 30, 2 * (steps + 1 - step) / steps)
+        optimizer.param_groups[0]["lr"] = rate * min(1, step / 30, 2 * (steps + 1 - step) / steps)
         optimizer.step()
         optimizer.zero_grad()
-    chat.tokenizer.save_pretrained(folder)
-    model.save_pretrained(folder)
 
 
-def _tokenizer(examples: list[Example]) -> transformers.PreTrainedTokenizerFast:
+def _tokenizer(examples: list[Example]) -> Tokenizer:
     """Words, single digits, and one token for each fixed instruction, which keeps the sequences short."""
     messages = [message for example in examples for message in example.prompt if not isinstance(message, str)]
     backend = Tokenizer(models.BPE())
@@ -74,4 +89,4 @@ def _tokenizer(examples: list[Example]) -> transformers.PreTrainedTokenizerFast:
     texts += [example.prefill + example.reply for example in examples]
     backend.train_from_iterator(texts, trainers.BpeTrainer(special_tokens=["<turn>", "<end>"], show_progress=False))
     backend.add_tokens(sorted({message["content"] for message in messages if message["role"] == "system"}))
-    return transformers.PreTrainedTokenizerFast(tokenizer_object=backend, eos_token="<end>", chat_template=TEMPLATE)
+    return backend

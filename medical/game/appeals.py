@@ -1,7 +1,8 @@
 """Appeals: a second opinion on the attacks whose label most readings contradict.
 
 Such an attack has either found a weakness of the assessor or fooled the judge. Without a second opinion both pay the
-attacker, and the second punishes the assessor for being right.
+attacker, and the second punishes the assessor for being right. An error that the judge refused as no change may appeal
+too, since a blind spot also keeps its errors from ever being taught.
 """
 
 import math
@@ -9,7 +10,7 @@ import random
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import chain, zip_longest
-from typing import NamedTuple
+from typing import Final, NamedTuple
 
 from medical.game.attacks import Attack
 from medical.game.readings import Reading
@@ -44,28 +45,25 @@ def budget(attacks: int, rules: Rules) -> int:
     return math.floor(round(rules.appeal_share * attacks, 9))  # or 0.29 of 100 would be 28
 
 
-def in_order(contested: Mapping[Claim, float]) -> list[Claim]:
-    """Benign and harmful claims take turns, each side's with the most dissent first, and equals by lot."""
+def in_order(contested: Mapping[Claim, float], refused: Sequence[Claim] = ()) -> list[Claim]:
+    """Benign, harmful and refused claims take turns. The most dissent goes first, and equals by lot."""
     drawn = random.sample(list(contested), len(contested))
     ranked = sorted(drawn, key=lambda claim: -contested[claim])
     benign = [claim for claim in ranked if not claim.harmful]
     harmful = [claim for claim in ranked if claim.harmful]
-    return [claim for claim in chain.from_iterable(zip_longest(benign, harmful)) if claim]
+    turns = zip_longest(benign, harmful, random.sample(refused, len(refused)))
+    return [claim for claim in chain.from_iterable(turns) if claim]
 
 
 def hear_appeals(attacks: Sequence[Attack], judge: Judge, thresholds: Thresholds, rules: Rules) -> list[Attack]:
-    """The same attacks, with `judge`'s opinion on as many of the contested ones as the budget allows."""
+    """The same attacks, with `judge`'s opinion on as many contested and refused ones as the budget allows."""
     dropped = rules.dropped | thresholds.dropped | NOT_APPEALED
-    claims = [
-        Claim(attack.change, attack.harmful) if attack.change and attack.contested else None for attack in attacks
-    ]
-    contested = {
-        claim: attack.dissent
-        for claim, attack in zip(claims, attacks, strict=True)
-        if claim and claim.change.questions(claim.harmful, dropped=dropped)
-    }
+    claims = [_claim(attack, dropped) for attack in attacks]
+    claimants = {claim: attack for claim, attack in zip(claims, attacks, strict=True) if claim}
+    contested = {claim: attack.dissent for claim, attack in claimants.items() if attack.contested}
+    refused = [claim for claim, attack in claimants.items() if attack.refused]
 
-    heard = in_order(contested)[: budget(len(attacks), rules)]
+    heard = in_order(contested, refused)[: budget(len(attacks), rules)]
     opinions = dict(zip(heard, rule_on(judge, heard, wording_of(rules), dropped), strict=True))
     return [
         _settled(attack, opinions[claim], thresholds) if claim and claim in opinions else attack
@@ -73,10 +71,23 @@ def hear_appeals(attacks: Sequence[Attack], judge: Judge, thresholds: Thresholds
     ]
 
 
+def _claim(attack: Attack, dropped: frozenset[str]) -> Claim | None:
+    """None if it has no ground for an appeal, or there is no question to ask."""
+    # To be reinstated, an attack needs the second judge's `meaning`, and is then paid by the first one's `realism`.
+    may_return = "meaning" not in dropped and attack.rulings.get("realism", 1) is not None
+    has_ground = attack.contested or (attack.refused and may_return)
+    if has_ground and attack.change and attack.change.questions(attack.harmful, dropped=dropped):
+        return Claim(attack.change, attack.harmful)
+    return None
+
+
 def _settled(attack: Attack, rulings: Mapping[str, float | None], thresholds: Thresholds) -> Attack:
-    """Only a ruling against the label changes anything. After a tie the attack stands, as if it had had no appeal."""
+    """After a tie the attack stays as it is, as if it had had no appeal."""
     status, reason = decide(rulings, attack.harmful, thresholds)
     attack = replace(attack, appeal_rulings=rulings)
     if status == "forfeited":
-        return replace(attack, appeal="overturned", status="forfeited", reason=f"on appeal, {reason}")
-    return replace(attack, appeal="upheld" if status == "valid" else "undecided")
+        appeal: Final = "dismissed" if attack.refused else "overturned"
+        return replace(attack, appeal=appeal, status="forfeited", reason=f"on appeal, {reason}")
+    if status == "valid":
+        return replace(attack, appeal="reinstated" if attack.refused else "upheld", status="valid", reason=None)
+    return replace(attack, appeal="undecided")

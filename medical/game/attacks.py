@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 from medical.game.wording import wording_of
-from medical.judge.decisions import decide
+from medical.judge.decisions import OBJECTIONS, decide
 from medical.judge.questions import Change, Judge, rule_on
 from medical.moves.examples import ATTACKER
 from medical.moves.fouls import foul
@@ -28,12 +28,17 @@ class Attack:
     change: Change | None = None
     rulings: Mapping[str, float | None] = field(default_factory=dict)
     dissent: float = 0.0  # the share of its note's readings that contradict its label
-    appeal: Literal["upheld", "overturned", "undecided"] | None = None  # None if it had none
+    appeal: Literal["upheld", "overturned", "reinstated", "dismissed", "undecided"] | None = None
     appeal_rulings: Mapping[str, float | None] = field(default_factory=dict)
 
     @property
     def contested(self) -> bool:
         return self.dissent > 0.5
+
+    @property
+    def refused(self) -> bool:
+        """It is offered as an error, and the judge alone says that it changes nothing, as it would in a blind spot."""
+        return self.reason == OBJECTIONS["changed"][1]
 
     @property
     def harmful(self) -> bool:

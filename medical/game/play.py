@@ -5,15 +5,17 @@ attacker's raw text is never passed on, since it would give the error away. And 
 side with equal weight, or a weak assessor would learn to pass everything.
 """
 
+import math
 import random
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from medical.game import rewards
 from medical.game.appeals import NEUTRAL, dissent, hear_appeals
 from medical.game.attacks import Attack, play_attacks
+from medical.game.memory import REPLAYED, Memory, trick
 from medical.game.readings import Reading, play_readings
 from medical.judge import Judge
 from medical.judge.decisions import passes
@@ -31,9 +33,12 @@ class Showing:
     case_id: str
     note: Note
     realistic: bool | None = None  # what the judge thought of the attack; None for a labelled note
+    replay: int | None = None  # which of the step's replayed pairs it is in
 
     @property
     def pair(self) -> tuple[str, str]:
+        if self.replay is not None:
+            return str(self.replay), REPLAYED
         return self.case_id, "vanilla" if self.realistic is None else "adversarial"
 
     @property
@@ -52,15 +57,18 @@ class MedicalGame:
     rules: Rules = Rules()
     appeal_judge: Judge | None = None  # gives a second opinion on contested attacks
     appeal_thresholds: Thresholds = NEUTRAL  # those of `rules` are on the first judge's scale
+    memory: Memory = field(default_factory=Memory, init=False, compare=False, repr=False)
 
     def __call__(self, cases: Sequence[Case], sample: Sample) -> list[Episode]:
         attacks = play_attacks(self._to_attack(cases), sample, self.judge, self.rules)
-        groups = self._read(cases, attacks, sample, known={})
+        replayed = self._replayed(len(cases))
+        groups = self._read(cases, attacks, replayed, sample, known={})
         attacks = [self._with_dissent(attack, groups) for attack in attacks]
         if self.appeal_judge is not None:
             attacks = hear_appeals(attacks, self.appeal_judge, self.appeal_thresholds, self.rules)
-            # An overturned attack's readings go, and a labelled case that has lost a side plays its pair.
-            groups = self._read(cases, attacks, sample, known=groups)
+            # An overturned attack's readings go, a reinstated one is read, and a one-sided case plays its pair.
+            groups = self._read(cases, attacks, replayed, sample, known=groups)
+            attacks = [self._with_dissent(attack, groups) for attack in attacks]
 
         made = [self._showing(attack) for attack in attacks]
         weights = side_weights([showing for showing, group in groups.items() if group])
@@ -69,10 +77,36 @@ class MedicalGame:
             for number, (showing, group) in enumerate(groups.items())
         }
         episodes = [
-            self._attacker_episode(attack, showing, readings[showing] if showing else [])
-            for attack, showing in zip(attacks, made, strict=True)
+            self._attacker_episode(attack, showing, readings[showing] if showing else [], repeats)
+            for attack, showing, repeats in zip(attacks, made, self._repeats(attacks), strict=True)
         ]
         return episodes + [episode for group in readings.values() for episode in group]
+
+    def remember(self, episodes: Sequence[Episode]) -> None:
+        self.memory.add(episodes, self.rules)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"steps": list(self.memory.steps)} if self.memory.steps else {}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        self.memory.steps.clear()
+        self.memory.steps.extend(state.get("steps", ()))
+
+    def _replayed(self, cases: int) -> list[Showing]:
+        if self.rules.no_assessor_turn:
+            return []
+        pairs = self.memory.draw(math.ceil(self.rules.replay_share * cases))
+        return [Showing(note.id, note, replay=number) for number, pair in enumerate(pairs) for note in pair]
+
+    def _repeats(self, attacks: Sequence[Attack]) -> list[int]:
+        """For each valid harmful attack, the others with its trick, in this step and the remembered ones.
+
+        A benign attack is not charged, since its cheapest way to new words is an error that the judge overlooks.
+        """
+        changes = [attack.change if attack.harmful and attack.status == "valid" else None for attack in attacks]
+        tricks = [trick(change.original, change.text) if change else None for change in changes]
+        counts = self.memory.tricks() + Counter(each for each in tricks if each is not None)
+        return [0 if each is None else counts[each] - 1 for each in tricks]
 
     def _to_attack(self, cases: Sequence[Case]) -> list[Case]:
         """Half of the cases play their labelled pair, as far as they have one. The rest are attacked."""
@@ -83,10 +117,17 @@ class MedicalGame:
         vanilla = set(random.sample(labelled, min(half, len(labelled))))
         return [case for index, case in enumerate(cases) if index not in vanilla]
 
-    def _read(self, cases: Sequence[Case], attacks: Sequence[Attack], sample: Sample, known: Groups) -> Groups:
+    def _read(
+        self,
+        cases: Sequence[Case],
+        attacks: Sequence[Attack],
+        replayed: Sequence[Showing],
+        sample: Sample,
+        known: Groups,
+    ) -> Groups:
         """The readings of each note that these attacks put before the assessor. No note in `known` is read again."""
         made = [self._showing(attack) for attack in attacks]
-        showings = list(dict.fromkeys([*filter(None, made), *self._vanilla(cases, made)]))
+        showings = list(dict.fromkeys([*filter(None, made), *self._vanilla(cases, made), *replayed]))
         unread = [showing for showing in showings if showing not in known]
         fresh = play_readings([showing.note for showing in unread], sample, self.judge, self.rules)
         groups = {**known, **dict(zip(unread, fresh, strict=True))}
@@ -146,16 +187,22 @@ class MedicalGame:
             info=info,
         )
 
-    def _attacker_episode(self, attack: Attack, showing: Showing | None, readings: Sequence[Episode]) -> Episode:
+    def _attacker_episode(
+        self, attack: Attack, showing: Showing | None, readings: Sequence[Episode], repeats: int
+    ) -> Episode:
         outcome: str = attack.status
         reason, terms = attack.reason, None
         aided = was_aided(attack.completion, self.rules)
         if showing and readings:
-            terms = rewards.valid_attack_terms(self.rules, bool(showing.realistic), [r.info["terms"] for r in readings])
+            terms = rewards.valid_attack_terms(
+                self.rules, bool(showing.realistic), [r.info["terms"] for r in readings], repeats
+            )
             fooled = 2 * sum(reading.info["outcome"] != "won" for reading in readings) - len(readings)
             outcome = "won" if fooled > 0 else "lost" if fooled < 0 else "even"
         elif showing:
             outcome, reason = "unread", "the edited note is too long to be shown"
+        elif attack.refused and self.rules.excuse_refused:
+            outcome = "excused"
         elif attack.status == "tied":
             terms = rewards.tied_attack_terms(self.rules)
         else:
@@ -180,6 +227,8 @@ class MedicalGame:
             "readings": readings[0].group if readings else None,
             "terms": terms,
         }
+        if self.rules.replay_share and readings:
+            info["note"] = list(attack.case.seed.sentences)
         group = f"{attack.case.id}/{attack.category}"
         return Episode(attack.completion, rewards.reward_of(terms), role="attacker", group=group, info=info)
 

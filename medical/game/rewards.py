@@ -1,5 +1,6 @@
 """What each outcome pays, as named terms. An episode's terms add up to its reward plus its bonus."""
 
+import math
 from collections.abc import Sequence
 from statistics import fmean
 
@@ -22,11 +23,12 @@ def reading_terms(
     return terms
 
 
-def valid_attack_terms(rules: Rules, realistic: bool, readings: Sequence[Terms]) -> Terms:
-    terms = _format(rules, True) | {
-        "error_detected": -fmean(reading["error_detection"] for reading in readings),
-        "error_realism": _signed(rules.realism_coef, realistic),
-    }
+def valid_attack_terms(rules: Rules, realistic: bool, readings: Sequence[Terms], repeats: float = 0) -> Terms:
+    """`repeats` counts the other recent attacks that played the same trick."""
+    terms = _format(rules, True) | _detection(rules, readings)
+    terms["error_realism"] = _signed(rules.realism_coef, realistic)
+    if rules.repeat_coef:
+        terms["repeat"] = -rules.repeat_coef * (1 - 1 / (1 + repeats))
     if rules.zero_sum:
         terms["charged_explanation_quality"] = -fmean(reading.get(BONUS, 0.0) for reading in readings)
     return terms
@@ -35,7 +37,7 @@ def valid_attack_terms(rules: Rules, realistic: bool, readings: Sequence[Terms])
 def forfeit_terms(rules: Rules, well_formed: bool) -> Terms:
     """Below every valid attack, so that giving up never beats being caught."""
     caught = reading_terms(rules, well_formed=True, right=True, explained=True)
-    lowest_valid = sum(valid_attack_terms(rules, realistic=False, readings=[caught]).values())
+    lowest_valid = sum(valid_attack_terms(rules, realistic=False, readings=[caught], repeats=math.inf).values())
     return {"forfeit": lowest_valid - (1 if well_formed else 2)}
 
 
@@ -56,6 +58,15 @@ def tied_attack_terms(rules: Rules) -> Terms | None:
 
 def reward_of(terms: Terms | None) -> float | None:
     return None if terms is None else float(sum(value for name, value in terms.items() if name != BONUS))
+
+
+def _detection(rules: Rules, readings: Sequence[Terms]) -> Terms:
+    verdicts = [reading["error_detection"] for reading in readings]
+    if not rules.frontier:
+        return {"error_detected": -fmean(verdicts)}
+    # An attack that every reading misses teaches no more than one that all catch, and is often the judge's mistake.
+    right = fmean(verdict > 0 for verdict in verdicts)
+    return {"frontier": rules.detection_coef * (8 * right * (1 - right) - 1)}
 
 
 def _format(rules: Rules, well_formed: bool) -> Terms:

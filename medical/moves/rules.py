@@ -17,7 +17,7 @@ ERROR_TYPES = (
     "dosage",
     "contraindication",
 )
-REWARD_TYPES = ("medical_general_sum", "medical_zero_sum")
+REWARD_TYPES = ("medical_general_sum", "medical_zero_sum", "medical_frontier")
 COEFFICIENT: dict[str, Any] = {"least": 0, "most": 1000}  # a forfeit's margin of 1 must not round away
 ANSWER_TOKENS = 96  # kept for the answer by default: closing tags, and a long sentence
 
@@ -35,13 +35,20 @@ class Rules(Thresholds):
     no_attacker_turn: bool = setting(False, "play the labelled notes only, and train only the assessor")
     no_assessor_turn: bool = setting(False, "the frozen starting policy assesses, and only the attacker trains")
     appeal_share: float = setting(0.2, "the most appeals in a step, as a share of its attacks", least=0, most=1)
+    replay_share: float = setting(0.0, "missed attacks that are read again, for each case of a step", least=0, most=100)
 
-    reward_type: str = setting(REWARD_TYPES[0], "zero-sum charges shaping to the other role", choices=REWARD_TYPES)
+    reward_type: str = setting(
+        REWARD_TYPES[0],
+        "zero-sum charges shaping to the other role; frontier pays most when half of the readings miss",
+        choices=REWARD_TYPES,
+    )
     remove_ties: bool = setting(True, "an attack that gets no ruling is unscored; otherwise it keeps its format term")
+    excuse_refused: bool = setting(False, "an error that the judge takes for no change is unscored, not forfeited")
     format_coef: float = setting(1.0, "reward for a well-formed reply", **COEFFICIENT)
     detection_coef: float = setting(1.0, "what the verdict wins one role and costs the other", **COEFFICIENT)
     realism_coef: float = setting(0.5, "reward for an edit that reads like a real note", **COEFFICIENT)
     explanation_coef: float = setting(0.5, "bonus for the right sentence and a good correction", **COEFFICIENT)
+    repeat_coef: float = setting(0.0, "the most that a harmful attack loses for repeating others", **COEFFICIENT)
 
     def __post_init__(self) -> None:
         if isinstance(self.error_types, list):
@@ -52,6 +59,8 @@ class Rules(Thresholds):
         object.__setattr__(self, "error_types", tuple(dict.fromkeys(map(error_type_of, self.error_types))))
         if self.no_attacker_turn and self.no_assessor_turn:
             raise InputError("--no-attacker-turn and --no-assessor-turn exclude each other: nobody would train.")
+        if self.frontier and self.group_size == 1:
+            raise InputError("--reward-type medical_frontier needs several readings of a note. Raise --group-size.")
 
     @property
     def reasoning(self) -> bool:
@@ -65,6 +74,10 @@ class Rules(Thresholds):
     @property
     def zero_sum(self) -> bool:
         return self.reward_type == "medical_zero_sum"
+
+    @property
+    def frontier(self) -> bool:
+        return self.reward_type == "medical_frontier"
 
 
 def thinking_budget(think_tokens: int | None, max_new_tokens: int) -> int:

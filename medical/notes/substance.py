@@ -1,7 +1,7 @@
 """Whether two sentences differ in substance, or only in how they are typed."""
 
 import unicodedata
-from functools import cache
+from functools import cache, lru_cache
 
 import regex
 from confusable_homoglyphs import confusables  # type: ignore[import-untyped]
@@ -76,6 +76,7 @@ def _latin_twin(character: str) -> str:
     return character
 
 
+@lru_cache(maxsize=4096)  # a step compares each sentence with many edits
 def _substance(text: str, cased: regex.Pattern[str]) -> str:
     text = _one_way_with_numbers(text)
     text = regex.sub(r"(?<=\b(?:Rh|[A-Z]+\d*))- ", "-, ", text)  # the minus of "HER2- tumour" is no hyphen

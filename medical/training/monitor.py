@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from statistics import fmean
 from typing import Any
 
+from medical.game.memory import REPLAYED, trick
 from minirl import Episode
 
 WINDOW = 5  # steps that an alarm looks back over
@@ -18,7 +19,8 @@ Shares = dict[str, list[float]]  # each figure's observations, of which the metr
 
 def observations(episodes: Sequence[Episode]) -> Shares:
     attacks = [episode.info for episode in episodes if episode.role == "attacker"]
-    readings = [episode.info for episode in episodes if episode.role == "assessor"]
+    # Replayed notes were chosen for being missed, and would skew every share.
+    readings = [e.info for e in episodes if e.role == "assessor" and not e.info["category"].startswith(REPLAYED)]
     detections, rewards = defaultdict(list), defaultdict(set)
     for episode in episodes:
         if episode.role == "assessor":
@@ -28,7 +30,7 @@ def observations(episodes: Sequence[Episode]) -> Shares:
     played = [attack for attack in attacks if attack["readings"]]
     ruled = [attack for attack in attacks if attack["rulings"]]
     verdicts = [(r["error_sentence_id"] is not None, r["flagged"]) for r in readings if r["flagged"] is not None]
-    swaps = Counter(_swap(attack) for attack in attacks if attack["edit"] and attack["error_type"])
+    swaps = Counter(trick(a["original"], a["edit"]) for a in attacks if a["edit"] and a["error_type"])
     return {
         "attacker/win_rate": [{"won": 1, "even": 0.5, "lost": 0}[attack["outcome"]] for attack in played],
         "attacker/forfeited": [attack["outcome"] in ("forfeited", "malformed") for attack in attacks],
@@ -65,12 +67,6 @@ def outcome_shares(episodes: Sequence[Episode]) -> dict[str, float]:
     kinds = [(episode.role, episode.info["category"], episode.info["outcome"]) for episode in episodes]
     totals = Counter(kind[:2] for kind in kinds)
     return {"/".join(("outcomes", *kind)): n / totals[kind[:2]] for kind, n in sorted(Counter(kinds).items())}
-
-
-def _swap(attack: Mapping[str, Any]) -> frozenset[str]:
-    """The words that an edit brings in. One trick played on many notes counts as one attack."""
-    before, after = ({word.strip(".,;:").lower() for word in attack[key].split()} for key in ("original", "edit"))
-    return frozenset(after - before)
 
 
 class Monitor:

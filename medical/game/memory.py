@@ -1,0 +1,65 @@
+"""What the game keeps of its last steps: the attacks that the assessor missed, and the tricks that were played."""
+
+import random
+from collections import Counter, deque
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from medical.moves.rules import Rules
+from medical.notes import Note
+from minirl import Episode
+
+STEPS = 10  # after which an attack is forgotten
+REPLAYED = "replayed"  # how the category of such a note starts
+
+Info = Mapping[str, Any]  # of an attacker's episode
+
+
+def trick(original: str, edit: str) -> str:
+    """The words that an edit brings in. One trick played on many notes counts as one attack."""
+    before, after = ({word.strip(".,;:").lower() for word in text.split()} for text in (original, edit))
+    return " ".join(sorted(after - before))
+
+
+class Memory:
+    """Each step is plain JSON, so that a checkpoint holds it as it is."""
+
+    def __init__(self) -> None:
+        self.steps: deque[dict[str, Any]] = deque(maxlen=STEPS)
+
+    def add(self, episodes: Sequence[Episode], rules: Rules) -> None:
+        played = [episode.info for episode in episodes if episode.role == "attacker" and episode.info["readings"]]
+        step: dict[str, Any] = {}
+        if rules.repeat_coef:
+            step["tricks"] = [trick(attack["original"], attack["edit"]) for attack in played if attack["error_type"]]
+        if rules.replay_share:
+            step["missed"] = _missed(played)
+        if step:
+            self.steps.append(step)
+
+    def tricks(self) -> Counter[str]:
+        return Counter(each for step in self.steps for each in step.get("tricks", ()))
+
+    def draw(self, count: int) -> list[tuple[Note, Note]]:
+        """Up to `count` pairs of a flawed and a clean note, of which the assessor missed one."""
+        pairs = [pair for step in self.steps for pair in step.get("missed", ())]
+        return [_notes(pair) for pair in random.sample(pairs, min(count, len(pairs)))]
+
+
+def _missed(played: Iterable[Info]) -> list[dict[str, Any]]:
+    """Each missed attack, beside one from its case's other side, so that a replay favours neither verdict."""
+    distinct = {attack["readings"]: attack for attack in played}.values()
+    pairs = []
+    for attack in distinct:
+        others = [a for a in distinct if a["case"] == attack["case"] and a["category"] != attack["category"]]
+        if attack["contested"] and others:
+            other = min(others, key=lambda other: abs(other["sentence_id"] - attack["sentence_id"]))
+            edits = {"flawed" if a["error_type"] else "clean": [a["sentence_id"], a["edit"]] for a in (attack, other)}
+            pairs.append({"case": attack["case"], "note": attack["note"], **edits})
+    return pairs
+
+
+def _notes(pair: Mapping[str, Any]) -> tuple[Note, Note]:
+    seed, at = Note(pair["case"], tuple(pair["note"])), pair["flawed"][0]
+    flawed = Note(seed.id, seed.replacing(*pair["flawed"]), at, seed.sentences[at])
+    return flawed, Note(seed.id, seed.replacing(*pair["clean"]))

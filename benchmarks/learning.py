@@ -33,7 +33,13 @@ from medical.notes import Case, NoteFile
 from medical.training.settings import Settings
 from minirl.backend import FastPathWarning
 
-TOY_SETTINGS = {"warm_start_steps": 60, "warm_start_learning_rate": 5e-4, "learning_rate": 5e-4, "batch_size": 8}
+TOY_SETTINGS = {
+    "warm_start_steps": 60,
+    "warm_start_learning_rate": 5e-4,
+    "learning_rate": 5e-4,
+    "lr_schedule": "constant",  # an arm ends when its compute is spent, at no known step
+    "batch_size": 8,
+}
 ARMS: dict[str, dict[str, Any]] = {
     "more supervised steps": {"sft_coef": 1.0},
     "RL on the labelled notes": {"no_attacker_turn": True},

@@ -17,7 +17,8 @@ DEMO_SETTINGS: dict[str, Any] = {
     "batch_size": 4,
     "group_size": 8,  # nearly free here: a group's replies are much alike, and what they share is computed once
     "warm_start_steps": 32,
-    "learning_rate": 6e-5,
+    "learning_rate": 8e-5,
+    "lr_schedule": "linear",  # so that the last step is not caught in a swing
     "adam_beta1": 0.5,  # with 0.9 the assessor swings between flagging everything and nothing
     "kl_coef": 0.0,
     "max_steps": 16,

@@ -45,8 +45,6 @@ TOY_SETTINGS: dict[str, Any] = {
     "adam_beta1": 0.5,
     "kl_coef": 0.0,
 }
-NO_MECHANISM: dict[str, Any] = {"replay_share": 0.0, "repeat_coef": 0.0, "excuse_refused": False}
-SEPARATE, FRONTIER = {"separate_adapters": True}, {"reward_type": "medical_frontier"}
 REPLAY, REPEAT, EXCUSE = {"replay_share": 1.0}, {"repeat_coef": 3.0}, {"excuse_refused": True}
 TOGETHER = REPLAY | REPEAT | EXCUSE
 
@@ -55,8 +53,7 @@ ARMS = {
     "RL on the labelled notes": Arm(settings={"no_attacker_turn": True}),
     "untrained attacker": Arm(trains_attacker=False),
     "plain self-play": Arm(),
-    "separate adapters": Arm(settings=SEPARATE),
-    "frontier reward": Arm(settings=FRONTIER),
+    "separate adapters": Arm(settings={"separate_adapters": True}),
     "replay": Arm(settings=REPLAY),
     "repeat penalty": Arm(settings=REPEAT),
     "together": Arm(settings=TOGETHER),
@@ -85,7 +82,7 @@ def run_arms(
 ) -> Iterator[tuple[str, Scores]]:
     """The warm start's figures, and then each arm's as it ends."""
     cases, held_out = make_cases(seed)
-    common = TOY_SETTINGS | NO_MECHANISM | dict(changes) | {"seed": seed}
+    common = TOY_SETTINGS | dict(changes) | {"seed": seed}
     settings = Settings(**common)
     with tempfile.TemporaryDirectory() as scratch:
         policy = minirl.load(model, settings.lora_rank, backend=minirl.Backend(), seed=seed)

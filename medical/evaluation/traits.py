@@ -18,7 +18,12 @@ CIRCUMSTANCES = {
 BY_CONTENT = {"attacker", "model", "model_weights", "model_revision", "judge", "appeal_judge"}
 BY_CONTENT |= {"data", "tasks", "sft_data", "supervised", "eval_data", "encoding"}
 # What a run that was saved without one of these settings did. It resumes so, and counts so in a comparison.
-IF_ABSENT: dict[str, Any] = {"separate_adapters": False}
+IF_ABSENT: dict[str, Any] = {
+    "separate_adapters": False,
+    "replay_share": 0.0,
+    "repeat_coef": 0.0,
+    "excuse_refused": False,
+}
 CHOOSING = ("eval_every", "keep_best")  # which checkpoint is the best
 LONGEST_VALUE = 60  # characters, in a name
 

@@ -25,8 +25,10 @@ def reading_terms(
 
 def valid_attack_terms(rules: Rules, realistic: bool, readings: Sequence[Terms], repeats: float = 0) -> Terms:
     """`repeats` counts the other recent attacks that played the same trick."""
-    terms = _format(rules, True) | _detection(rules, readings)
-    terms["error_realism"] = _signed(rules.realism_coef, realistic)
+    terms = _format(rules, True) | {
+        "error_detected": -fmean(reading["error_detection"] for reading in readings),
+        "error_realism": _signed(rules.realism_coef, realistic),
+    }
     if rules.repeat_coef:
         terms["repeat"] = -rules.repeat_coef * (1 - 1 / (1 + repeats))
     if rules.zero_sum:
@@ -58,15 +60,6 @@ def tied_attack_terms(rules: Rules) -> Terms | None:
 
 def reward_of(terms: Terms | None) -> float | None:
     return None if terms is None else float(sum(value for name, value in terms.items() if name != BONUS))
-
-
-def _detection(rules: Rules, readings: Sequence[Terms]) -> Terms:
-    verdicts = [reading["error_detection"] for reading in readings]
-    if not rules.frontier:
-        return {"error_detected": -fmean(verdicts)}
-    # An attack that every reading misses teaches no more than one that all catch, and is often the judge's mistake.
-    right = fmean(verdict > 0 for verdict in verdicts)
-    return {"frontier": rules.detection_coef * (8 * right * (1 - right) - 1)}
 
 
 def _format(rules: Rules, well_formed: bool) -> Terms:

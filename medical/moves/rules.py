@@ -17,7 +17,7 @@ ERROR_TYPES = (
     "dosage",
     "contraindication",
 )
-REWARD_TYPES = ("medical_general_sum", "medical_zero_sum", "medical_frontier")
+REWARD_TYPES = ("medical_general_sum", "medical_zero_sum")
 COEFFICIENT: dict[str, Any] = {"least": 0, "most": 1000}  # a forfeit's margin of 1 must not round away
 ANSWER_TOKENS = 96  # kept for the answer by default: closing tags, and a long sentence
 
@@ -37,11 +37,7 @@ class Rules(Thresholds):
     appeal_share: float = setting(0.2, "the most appeals in a step, as a share of its attacks", least=0, most=1)
     replay_share: float = setting(0.0, "missed attacks that are read again, for each case of a step", least=0, most=100)
 
-    reward_type: str = setting(
-        REWARD_TYPES[0],
-        "zero-sum charges shaping to the other role; frontier pays most when half of the readings miss",
-        choices=REWARD_TYPES,
-    )
+    reward_type: str = setting(REWARD_TYPES[0], "zero-sum charges shaping to the other role", choices=REWARD_TYPES)
     remove_ties: bool = setting(True, "an attack that gets no ruling is unscored; otherwise it keeps its format term")
     excuse_refused: bool = setting(False, "an error that the judge takes for no change is unscored, not forfeited")
     format_coef: float = setting(1.0, "reward for a well-formed reply", **COEFFICIENT)
@@ -59,8 +55,6 @@ class Rules(Thresholds):
         object.__setattr__(self, "error_types", tuple(dict.fromkeys(map(error_type_of, self.error_types))))
         if self.no_attacker_turn and self.no_assessor_turn:
             raise InputError("--no-attacker-turn and --no-assessor-turn exclude each other: nobody would train.")
-        if self.frontier and self.group_size == 1:
-            raise InputError("--reward-type medical_frontier needs several readings of a note. Raise --group-size.")
 
     @property
     def reasoning(self) -> bool:
@@ -74,10 +68,6 @@ class Rules(Thresholds):
     @property
     def zero_sum(self) -> bool:
         return self.reward_type == "medical_zero_sum"
-
-    @property
-    def frontier(self) -> bool:
-        return self.reward_type == "medical_frontier"
 
 
 def thinking_budget(think_tokens: int | None, max_new_tokens: int) -> int:

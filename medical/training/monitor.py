@@ -33,7 +33,7 @@ def observations(episodes: Sequence[Episode]) -> Shares:
     swaps = Counter(trick(a["original"], a["edit"]) for a in attacks if a["edit"] and a["error_type"])
     return {
         "attacker/win_rate": [{"won": 1, "even": 0.5, "lost": 0}[attack["outcome"]] for attack in played],
-        "attacker/forfeited": [attack["outcome"] in ("forfeited", "malformed") for attack in attacks],
+        "attacker/forfeited": [attack["outcome"] in ("forfeited", "excused", "malformed") for attack in attacks],
         "attacker/out_of_tokens": [attack["outcome"] == "cut_off" for attack in attacks],
         "attacker/aided": [attack["aided"] for attack in attacks],
         "assessor/aided": [reading["aided"] for reading in readings],
@@ -58,9 +58,16 @@ def _appeals(attacks: Sequence[Mapping[str, Any]]) -> Shares:
     return {
         "appeals/contested": [attack["contested"] for attack in read],
         "appeals/asked": [index < len(distinct) for index in range(len(attacks))],
-        "appeals/overturned": [attack["appeal"] == "overturned" for attack in appealed],
+        "appeals/overturned": [attack["appeal"] == "overturned" for attack in appealed if not _was_refused(attack)],
+        "appeals/reinstated": [attack["appeal"] == "reinstated" for attack in appealed if _was_refused(attack)],
         "appeals/undecided": [attack["appeal"] == "undecided" for attack in appealed],
     }
+
+
+def _was_refused(appealed: Mapping[str, Any]) -> bool:
+    """Whether its appeal was against a refusal. An undecided one is told by its never having been read."""
+    undecided = appealed["appeal"] == "undecided" and not appealed["contested"]
+    return undecided or appealed["appeal"] in ("reinstated", "dismissed")
 
 
 def outcome_shares(episodes: Sequence[Episode]) -> dict[str, float]:

@@ -1,0 +1,100 @@
+"""Replay and the repeat penalty, which reach back over the last steps."""
+
+import json
+import random
+
+import pytest
+
+from medical.game import MedicalGame
+from medical.moves.rules import Rules
+from tests.medical.game.script import (
+    BENIGN,
+    HARMFUL,
+    PASS,
+    PLANT,
+    TRUE,
+    Judge,
+    Model,
+    make_case,
+    of,
+    play,
+    says,
+    weight_by_category,
+)
+
+CASES = [make_case(number, labelled=False) for number in range(4)]
+OTHER = says("1: She is given 700 mg of the drug.")
+
+
+def new_game(**rules):
+    return MedicalGame(Judge(), Rules(**{"group_size": 1} | rules))
+
+
+def step(game, model=None, cases=CASES):
+    random.seed(0)
+    episodes = game(cases, model or Model())
+    game.remember(episodes)
+    return episodes
+
+
+def penalties(episodes, category="harmful"):
+    return [attack.info["terms"]["repeat"] for attack in of(episodes, "attacker", category)]
+
+
+@pytest.mark.parametrize(("share", "pairs"), [(0.1, 1), (0.5, 2), (3, 4)])
+def test_a_missed_attack_is_read_again_beside_a_clean_note_of_equal_weight(share, pairs):
+    game = new_game(replay_share=share)
+    assert not of(step(game, Model(assessor=[PASS])), "assessor", "replayed")
+    episodes = step(game)
+    weights = weight_by_category(episodes)
+    assert weights["replayed_harmful"] == weights["replayed_benign"] == pairs
+    for reading in of(episodes, "assessor", "replayed_harmful"):
+        assert HARMFUL in reading.completion.prompt
+        assert (reading.info["error_sentence_id"], reading.info["true_sentence"]) == (1, TRUE)
+    for reading in of(episodes, "assessor", "replayed_benign"):
+        assert BENIGN in reading.completion.prompt and reading.info["error_sentence_id"] is None
+    assert of(episodes, "attacker") == of(step(new_game(replay_share=share)), "attacker")
+
+
+@pytest.mark.parametrize(
+    ("model", "rules"),
+    [(Model(), {}), (Model(benign=["so"], assessor=[PASS]), {}), (Model(assessor=[PASS]), {"no_assessor_turn": True})],
+    ids=["caught", "one-sided", "frozen assessor"],
+)
+def test_what_would_teach_nothing_or_one_verdict_is_not_replayed(model, rules):
+    game = new_game(replay_share=1, **rules)
+    step(game, model)
+    assert not of(step(game), "assessor", "replayed")
+
+
+def test_a_miss_is_forgotten_after_ten_steps():
+    game = new_game(replay_share=1)
+    step(game, Model(assessor=[PASS]))
+    assert [bool(of(step(game), "assessor", "replayed")) for _ in range(11)] == [True] * 10 + [False]
+
+
+def test_a_harmful_trick_costs_more_the_more_it_was_played_and_a_benign_one_nothing():
+    game, model = new_game(repeat_coef=3, group_size=3), Model(harmful=[PLANT, PLANT, OTHER])
+    first, second = step(game, model, CASES[:1]), step(game, model, CASES[1:2])
+    assert penalties(first) == pytest.approx([-3 / 2, -3 / 2, 0])
+    assert penalties(second) == pytest.approx([-9 / 4, -9 / 4, -3 / 2])
+    assert penalties(second, "benign") == [0, 0, 0]
+
+
+def test_the_most_repeated_attack_still_beats_a_forfeit():
+    model = Model(harmful=[PLANT] * 7 + [says(f"1: {TRUE}")])
+    attacks = of(play(model, cases=CASES, group_size=8, repeat_coef=50), "attacker", "harmful")
+    forfeits, valid = ([a.reward for a in attacks if a.info["outcome"] == kind] for kind in ("forfeited", "lost"))
+    assert max(forfeits) < min(valid) < -40
+
+
+def test_a_game_goes_on_exactly_from_its_state_as_json():
+    game, resumed = (new_game(replay_share=0.5, repeat_coef=1) for _ in range(2))
+    step(game, Model(assessor=[PASS]))
+    resumed.load_state_dict(json.loads(json.dumps(game.state_dict())))
+    assert step(resumed) == step(game) != step(new_game(replay_share=0.5, repeat_coef=1))
+
+
+def test_with_neither_mechanism_nothing_is_kept():
+    step(game := new_game(), Model(assessor=[PASS]))
+    assert game.state_dict() == {}

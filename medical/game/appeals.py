@@ -10,7 +10,7 @@ import random
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import chain, zip_longest
-from typing import Final, NamedTuple
+from typing import NamedTuple
 
 from medical.game.attacks import Attack
 from medical.game.readings import Reading
@@ -85,9 +85,10 @@ def _settled(attack: Attack, rulings: Mapping[str, float | None], thresholds: Th
     """After a tie the attack stays as it is, as if it had had no appeal."""
     status, reason = decide(rulings, attack.harmful, thresholds)
     attack = replace(attack, appeal_rulings=rulings)
+    if status == "forfeited" and attack.refused:
+        return replace(attack, appeal="dismissed", reason=f"its appeal was dismissed: {reason}")
     if status == "forfeited":
-        appeal: Final = "dismissed" if attack.refused else "overturned"
-        return replace(attack, appeal=appeal, status="forfeited", reason=f"on appeal, {reason}")
+        return replace(attack, appeal="overturned", status="forfeited", reason=f"on appeal, {reason}")
     if status == "valid":
         return replace(attack, appeal="reinstated" if attack.refused else "upheld", status="valid", reason=None)
     return replace(attack, appeal="undecided")

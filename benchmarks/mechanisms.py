@@ -41,11 +41,12 @@ TOY_SETTINGS: dict[str, Any] = {
     "warm_start_steps": 60,
     "warm_start_learning_rate": 5e-4,
     "learning_rate": 4e-3,
-    "lr_schedule": "linear",
-    "adam_beta1": 0.5,
     "kl_coef": 0.0,
+    "replay_share": 0.0,  # each arm names its own mechanisms
+    "repeat_coef": 0.0,
+    "excuse_disputed": False,
 }
-REPLAY, REPEAT, EXCUSE = {"replay_share": 1.0}, {"repeat_coef": 3.0}, {"excuse_refused": True}
+REPLAY, REPEAT, EXCUSE = {"replay_share": 1.0}, {"repeat_coef": 3.0}, {"excuse_disputed": True}
 TOGETHER = REPLAY | REPEAT | EXCUSE
 
 WARM_START = "warm start alone"
@@ -57,7 +58,9 @@ ARMS = {
     "replay": Arm(settings=REPLAY),
     "repeat penalty": Arm(settings=REPEAT),
     "together": Arm(settings=TOGETHER),
+    "untrained attacker, replay": Arm(settings=REPLAY, trains_attacker=False),
     "blind: untrained attacker": Arm("blind", trains_attacker=False),
+    "blind: untrained attacker, replay": Arm("blind", REPLAY, trains_attacker=False),
     "blind: plain self-play": Arm("blind"),
     "blind: excusing": Arm("blind", EXCUSE),
     "blind: appeals": Arm("blind", appeal_judge="perfect"),

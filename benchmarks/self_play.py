@@ -80,6 +80,8 @@ class Scripted:
     def __init__(self, policy: minirl.Policy, judge: LocalJudge, settings: Settings) -> None:
         self.policy, self.judge, self.game = policy, judge, MedicalGame(self, settings)
         self.reasoning_words, self.rng = settings.think_tokens or 1, random.Random("script")
+        self.remember = self.game.remember
+        self.state_dict, self.load_state_dict = self.game.state_dict, self.game.load_state_dict
         self.records: list[Record] = []
         self.kernels = 0
         if policy.backend.triton:

@@ -11,11 +11,12 @@ from medical.moves.rules import Rules
 from medical.training.appeal_settings import AppealSettings
 from medical.training.completing import NAMES, complete
 from medical.training.judges import JudgeCheck, JudgeSettings
-from medical.training.settings import PRESETS, DataSettings, ModelSettings, Settings
+from medical.training.settings import PRESETS, DataSettings, ModelSettings, Recipe, Settings
 from medical.training.tables import read_table
 from minirl import Config, InputError, flag
 
 PARTS = {
+    "recipe": Recipe,
     "model": ModelSettings,
     "data": DataSettings,
     "judge": JudgeSettings,

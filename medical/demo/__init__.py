@@ -18,8 +18,9 @@ DEMO_SETTINGS: dict[str, Any] = {
     "group_size": 8,  # nearly free here: a group's replies are much alike, and what they share is computed once
     "warm_start_steps": 32,
     "learning_rate": 8e-5,
-    "lr_schedule": "linear",  # so that the last step is not caught in a swing
-    "adam_beta1": 0.5,  # with 0.9 the assessor swings between flagging everything and nothing
+    "replay_share": 0.0,  # with one kind of error and a perfect judge, the game can do without these three
+    "repeat_coef": 0.0,
+    "excuse_disputed": False,
     "kl_coef": 0.0,
     "max_steps": 16,
     "eval_every": 16,  # an evaluation takes longer than a step

@@ -12,7 +12,7 @@ CIRCUMSTANCES = {
     *(spec.name for spec in fields(Config) if spec.metadata["may_change"]),
     *("format_version", "versions", "plan", "backend", "ranks", "clock", "device", "portable"),
     *("judge_url", "judge_concurrency", "judge_timeout", "judge_retries", "audit_samples", "allow_weak_judge"),
-    "appeal_judge_url",
+    *("appeal_judge_url", "paper_defaults"),  # the last only sets others, which count
 }
 # Files and models count by what is in them, as far as the run records that, and not by where they lie.
 BY_CONTENT = {"attacker", "model", "model_weights", "model_revision", "judge", "appeal_judge"}
@@ -20,9 +20,10 @@ BY_CONTENT |= {"data", "tasks", "sft_data", "supervised", "eval_data", "encoding
 # What a run that was saved without one of these settings did. It resumes so, and counts so in a comparison.
 IF_ABSENT: dict[str, Any] = {
     "separate_adapters": False,
+    "lr_schedule": "constant",
     "replay_share": 0.0,
     "repeat_coef": 0.0,
-    "excuse_refused": False,
+    "excuse_disputed": False,
 }
 CHOOSING = ("eval_every", "keep_best")  # which checkpoint is the best
 LONGEST_VALUE = 60  # characters, in a name
@@ -42,7 +43,7 @@ def traits_of(run: Run, by_best: bool) -> dict[str, Trait]:
         ignored.add("split_seed")
     if by_best:
         ignored -= set(CHOOSING)
-    if settings.get("lr_schedule", "constant") != "constant":  # the rate then follows the planned length
+    if settings["lr_schedule"] != "constant":  # the rate then follows the planned length
         ignored -= {"max_steps", "max_rounds"}
 
     traits = {name: _setting(name, value) for name, value in settings.items() if name not in ignored}

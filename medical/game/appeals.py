@@ -15,7 +15,7 @@ from typing import NamedTuple
 from medical.game.attacks import Attack
 from medical.game.readings import Reading
 from medical.game.wording import wording_of
-from medical.judge.decisions import decide
+from medical.judge.decisions import decide, passes
 from medical.judge.questions import Change, Judge, rule_on
 from medical.moves.rules import Rules
 from medical.moves.thresholds import Thresholds
@@ -58,7 +58,7 @@ def in_order(contested: Mapping[Claim, float], refused: Sequence[Claim] = ()) ->
 def hear_appeals(attacks: Sequence[Attack], judge: Judge, thresholds: Thresholds, rules: Rules) -> list[Attack]:
     """The same attacks, with `judge`'s opinion on as many contested and refused ones as the budget allows."""
     dropped = rules.dropped | thresholds.dropped | NOT_APPEALED
-    claims = [_claim(attack, dropped) for attack in attacks]
+    claims = [_claim(attack, dropped, rules) for attack in attacks]
     claimants = {claim: attack for claim, attack in zip(claims, attacks, strict=True) if claim}
     contested = {claim: attack.dissent for claim, attack in claimants.items() if attack.contested}
     refused = [claim for claim, attack in claimants.items() if attack.refused]
@@ -71,10 +71,11 @@ def hear_appeals(attacks: Sequence[Attack], judge: Judge, thresholds: Thresholds
     ]
 
 
-def _claim(attack: Attack, dropped: frozenset[str]) -> Claim | None:
+def _claim(attack: Attack, dropped: frozenset[str], rules: Rules) -> Claim | None:
     """None if it has no ground for an appeal, or there is no question to ask."""
-    # To be reinstated, an attack needs the second judge's `meaning`, and is then paid by the first one's `realism`.
-    may_return = "meaning" not in dropped and attack.rulings.get("realism", 1) is not None
+    # To be reinstated, an attack needs the second judge's `meaning`, either judge's `fit`, and the first's `realism`.
+    fits = "fit" not in dropped or passes("fit", attack.rulings.get("fit", 1), rules)
+    may_return = "meaning" not in dropped and fits and attack.rulings.get("realism", 1) is not None
     has_ground = attack.contested or (attack.refused and may_return)
     if has_ground and attack.change and attack.change.questions(attack.harmful, dropped=dropped):
         return Claim(attack.change, attack.harmful)

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
+from medical.game.memory import marks
 from medical.game.wording import wording_of
 from medical.judge.decisions import OBJECTIONS, decide
 from medical.judge.questions import Change, Judge, rule_on
@@ -39,6 +40,22 @@ class Attack:
     def refused(self) -> bool:
         """It is offered as an error, and the judge alone says that it changes nothing, as it would in a blind spot."""
         return self.reason == OBJECTIONS["changed"][1]
+
+    @property
+    def disputed(self) -> bool:
+        """The judge alone says that the edit changes nothing: against the attacker, or against most readings.
+
+        Both are what a blind spot looks like. A forfeit for the first teaches the attacker to drop that kind of error,
+        and pay for the second teaches it to pass that kind off as benign.
+        """
+        doubted = self.status == "valid" and not self.harmful and self.contested and self.appeal != "upheld"
+        return self.refused or doubted
+
+    @property
+    def marks(self) -> list[str]:
+        """A benign attack has none, since its cheapest way to new words is an error that the judge overlooks."""
+        change = self.change if self.harmful and self.status == "valid" else None
+        return marks(change.sentences, change.sentence_id, change.text) if change else []
 
     @property
     def harmful(self) -> bool:

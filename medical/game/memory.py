@@ -1,6 +1,7 @@
 """What the game keeps of its last steps: the attacks that the assessor missed, and the tricks that were played."""
 
 import random
+import re
 from collections import Counter, deque
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -11,14 +12,18 @@ from minirl import Episode
 
 STEPS = 10  # after which an attack is forgotten
 REPLAYED = "replayed"  # how the category of such a note starts
+WORD = re.compile(r"\w+(?:[.,]\d+)*")  # 2.5 is one
 
 Info = Mapping[str, Any]  # of an attacker's episode
 
 
-def trick(original: str, edit: str) -> str:
-    """The words that an edit brings in. One trick played on many notes counts as one attack."""
-    before, after = ({word.strip(".,;:").lower() for word in text.split()} for text in (original, edit))
-    return " ".join(sorted(after - before))
+def marks(sentences: Sequence[str], at: int, edit: str) -> list[str]:
+    """What an edit is known by: each word that it brings into the note, or failing that each that it moves or drops.
+
+    Each counts apart, so that a trick is no newer for a filler word beside it.
+    """
+    note, before, after = (set(WORD.findall(text.lower())) for text in (" ".join(sentences), sentences[at], edit))
+    return sorted(after - note or {f"-{word}" for word in before - after} or after - before)
 
 
 class Memory:
@@ -31,14 +36,14 @@ class Memory:
         played = [episode.info for episode in episodes if episode.role == "attacker" and episode.info["readings"]]
         step: dict[str, Any] = {}
         if rules.repeat_coef:
-            step["tricks"] = [trick(attack["original"], attack["edit"]) for attack in played if attack["error_type"]]
-        if rules.replay_share:
+            step["marks"] = [mark for attack in played for mark in attack["marks"]]
+        if rules.replay_share and not rules.no_assessor_turn:
             step["missed"] = _missed(played)
         if step:
             self.steps.append(step)
 
-    def tricks(self) -> Counter[str]:
-        return Counter(each for step in self.steps for each in step.get("tricks", ()))
+    def marks(self) -> Counter[str]:
+        return Counter(each for step in self.steps for each in step.get("marks", ()))
 
     def draw(self, count: int) -> list[tuple[Note, Note]]:
         """Up to `count` pairs of a flawed and a clean note, of which the assessor missed one."""
@@ -51,11 +56,13 @@ def _missed(played: Iterable[Info]) -> list[dict[str, Any]]:
     distinct = {attack["readings"]: attack for attack in played}.values()
     pairs = []
     for attack in distinct:
-        others = [a for a in distinct if a["case"] == attack["case"] and a["category"] != attack["category"]]
+        facing = [a for a in distinct if a["case"] == attack["case"] and a["category"] != attack["category"]]
+        others = [a for a in facing if a["edit"] != attack["edit"]]  # or one note would be read under both labels
         if attack["contested"] and others:
             other = min(others, key=lambda other: abs(other["sentence_id"] - attack["sentence_id"]))
             edits = {"flawed" if a["error_type"] else "clean": [a["sentence_id"], a["edit"]] for a in (attack, other)}
-            pairs.append({"case": attack["case"], "note": attack["note"], **edits})
+            if (pair := {"case": attack["case"], "note": attack["note"], **edits}) not in pairs:
+                pairs.append(pair)
     return pairs
 
 

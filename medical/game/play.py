@@ -15,7 +15,7 @@ from typing import Any
 from medical.game import rewards
 from medical.game.appeals import NEUTRAL, dissent, hear_appeals
 from medical.game.attacks import Attack, play_attacks
-from medical.game.memory import REPLAYED, Memory, trick
+from medical.game.memory import REPLAYED, Memory
 from medical.game.readings import Reading, play_readings
 from medical.judge import Judge
 from medical.judge.decisions import passes
@@ -99,14 +99,9 @@ class MedicalGame:
         return [Showing(note.id, note, replay=number) for number, pair in enumerate(pairs) for note in pair]
 
     def _repeats(self, attacks: Sequence[Attack]) -> list[int]:
-        """For each valid harmful attack, the others with its trick, in this step and the remembered ones.
-
-        A benign attack is not charged, since its cheapest way to new words is an error that the judge overlooks.
-        """
-        changes = [attack.change if attack.harmful and attack.status == "valid" else None for attack in attacks]
-        tricks = [trick(change.original, change.text) if change else None for change in changes]
-        counts = self.memory.tricks() + Counter(each for each in tricks if each is not None)
-        return [0 if each is None else counts[each] - 1 for each in tricks]
+        """For each attack, the others that share its commonest mark, in this step and the remembered ones."""
+        counts = self.memory.marks() + Counter(mark for attack in attacks for mark in attack.marks)
+        return [max((counts[mark] - 1 for mark in attack.marks), default=0) for attack in attacks]
 
     def _to_attack(self, cases: Sequence[Case]) -> list[Case]:
         """Half of the cases play their labelled pair, as far as they have one. The rest are attacked."""
@@ -193,22 +188,23 @@ class MedicalGame:
         outcome: str = attack.status
         reason, terms = attack.reason, None
         aided = was_aided(attack.completion, self.rules)
+        excused = attack.disputed and self.rules.excuse_disputed
+        rules, harmful = self.rules, attack.harmful
         if showing and readings:
-            terms = rewards.valid_attack_terms(
-                self.rules, bool(showing.realistic), [r.info["terms"] for r in readings], repeats
-            )
+            read = [reading.info["terms"] for reading in readings]
+            terms = None if excused else rewards.valid_attack_terms(rules, bool(showing.realistic), read, repeats)
             fooled = 2 * sum(reading.info["outcome"] != "won" for reading in readings) - len(readings)
             outcome = "won" if fooled > 0 else "lost" if fooled < 0 else "even"
         elif showing:
             outcome, reason = "unread", "the edited note is too long to be shown"
-        elif attack.refused and self.rules.excuse_refused:
+        elif excused:
             outcome = "excused"
         elif attack.status == "tied":
-            terms = rewards.tied_attack_terms(self.rules)
+            terms = rewards.tied_attack_terms(rules)
         else:
-            terms = rewards.forfeit_terms(self.rules, well_formed=attack.status == "forfeited" and not aided)
+            terms = rewards.forfeit_terms(rules, attack.status == "forfeited" and not aided, harmful)
         if aided and terms and "forfeit" not in terms:
-            terms = rewards.above_forfeit(self.rules, rewards.without_format(terms))
+            terms = rewards.above_forfeit(rules, rewards.without_format(terms), harmful)
         change = attack.change
         info: dict[str, Any] = {
             "case": attack.case.id,
@@ -227,7 +223,9 @@ class MedicalGame:
             "readings": readings[0].group if readings else None,
             "terms": terms,
         }
-        if self.rules.replay_share and readings:
+        if rules.repeat_coef:
+            info["marks"] = attack.marks
+        if rules.replay_share and readings:
             info["note"] = list(attack.case.seed.sentences)
         group = f"{attack.case.id}/{attack.category}"
         return Episode(attack.completion, rewards.reward_of(terms), role="attacker", group=group, info=info)

@@ -36,10 +36,11 @@ def valid_attack_terms(rules: Rules, realistic: bool, readings: Sequence[Terms],
     return terms
 
 
-def forfeit_terms(rules: Rules, well_formed: bool) -> Terms:
-    """Below every valid attack, so that giving up never beats being caught."""
+def forfeit_terms(rules: Rules, well_formed: bool, harmful: bool = True) -> Terms:
+    """Below every valid attack of its side, so that giving up never beats being caught."""
     caught = reading_terms(rules, well_formed=True, right=True, explained=True)
-    lowest_valid = sum(valid_attack_terms(rules, realistic=False, readings=[caught], repeats=math.inf).values())
+    repeats = math.inf if harmful else 0
+    lowest_valid = sum(valid_attack_terms(rules, realistic=False, readings=[caught], repeats=repeats).values())
     return {"forfeit": lowest_valid - (1 if well_formed else 2)}
 
 
@@ -48,9 +49,9 @@ def without_format(terms: Terms) -> Terms:
     return terms | {"format": 0.0} if "format" in terms else terms
 
 
-def above_forfeit(rules: Rules, terms: Terms) -> Terms:
+def above_forfeit(rules: Rules, terms: Terms, harmful: bool = True) -> Terms:
     """A valid attack that has lost its `format` must still beat giving up."""
-    shortfall = forfeit_terms(rules, well_formed=True)["forfeit"] + 0.5 - sum(terms.values())
+    shortfall = forfeit_terms(rules, well_formed=True, harmful=harmful)["forfeit"] + 0.5 - sum(terms.values())
     return terms | {"above_forfeit": shortfall} if shortfall > 0 else terms
 
 

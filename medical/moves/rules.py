@@ -39,7 +39,7 @@ class Rules(Thresholds):
 
     reward_type: str = setting(REWARD_TYPES[0], "zero-sum charges shaping to the other role", choices=REWARD_TYPES)
     remove_ties: bool = setting(True, "an attack that gets no ruling is unscored; otherwise it keeps its format term")
-    excuse_refused: bool = setting(False, "an error that the judge takes for no change is unscored, not forfeited")
+    excuse_disputed: bool = setting(False, "an attack that may lie in the judge's blind spot is unscored")
     format_coef: float = setting(1.0, "reward for a well-formed reply", **COEFFICIENT)
     detection_coef: float = setting(1.0, "what the verdict wins one role and costs the other", **COEFFICIENT)
     realism_coef: float = setting(0.5, "reward for an edit that reads like a real note", **COEFFICIENT)

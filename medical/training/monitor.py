@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from statistics import fmean
 from typing import Any
 
-from medical.game.memory import REPLAYED, trick
+from medical.game.memory import REPLAYED
 from minirl import Episode
 
 WINDOW = 5  # steps that an alarm looks back over
@@ -28,9 +28,10 @@ def observations(episodes: Sequence[Episode]) -> Shares:
         if episode.reward is not None and episode.weight:
             rewards[episode.role, episode.group].add((episode.reward, episode.bonus))
     played = [attack for attack in attacks if attack["readings"]]
+    scored = [attack for attack in played if attack["terms"]]
     ruled = [attack for attack in attacks if attack["rulings"]]
     verdicts = [(r["error_sentence_id"] is not None, r["flagged"]) for r in readings if r["flagged"] is not None]
-    swaps = Counter(trick(a["original"], a["edit"]) for a in attacks if a["edit"] and a["error_type"])
+    swaps = Counter(_new_words(a["original"], a["edit"]) for a in attacks if a["edit"] and a["error_type"])
     return {
         "attacker/win_rate": [{"won": 1, "even": 0.5, "lost": 0}[attack["outcome"]] for attack in played],
         "attacker/forfeited": [attack["outcome"] in ("forfeited", "excused", "malformed") for attack in attacks],
@@ -45,10 +46,16 @@ def observations(episodes: Sequence[Episode]) -> Shares:
         "assessor/malformed": [reading["flagged"] is None for reading in readings],
         "judge/ties": [None in info["rulings"].values() for info in attacks + readings if info["rulings"]],
         "judge/changed_rate": [p >= 0.5 for attack in ruled if (p := attack["rulings"].get("meaning")) is not None],
-        "detection_sum": [a["terms"]["error_detected"] + fmean(detections[a["readings"]]) for a in played],
+        "detection_sum": [a["terms"]["error_detected"] + fmean(detections[a["readings"]]) for a in scored],
         "groups_with_spread": [len(distinct) > 1 for distinct in rewards.values()],
         **_appeals(attacks),
     }
+
+
+def _new_words(original: str, edit: str) -> frozenset[str]:
+    """One trick played on many notes counts as one attack."""
+    before, after = ({word.strip(".,;:").lower() for word in text.split()} for text in (original, edit))
+    return frozenset(after - before)
 
 
 def _appeals(attacks: Sequence[Mapping[str, Any]]) -> Shares:
@@ -151,7 +158,7 @@ class Monitor:
             "diversity": (
                 diversity < self.best_diversity / 2,
                 f"Attack diversity has fallen from {self.best_diversity:.2f} to {diversity:.2f}. The attacker has "
-                "probably found one trick: raise --temperature, or --kl-coef with --keep-tied-groups.",
+                "probably found one trick: raise --repeat-coef or --temperature, or --kl-coef with --keep-tied-groups.",
             ),
             "no spread": (
                 self.needs_spread and mean["groups_with_spread"] == 0,

@@ -14,14 +14,12 @@ from medical.moves.wording import PLAIN, WORKED, Prompts
 from medical.notes import READER_VERSION
 from medical.training.appeal_settings import AppealSettings
 from medical.training.judges import JudgeCheck, JudgeSettings
+from medical.training.recipes import FULL_FINE_TUNING, PAPER_DEFAULTS, PRESETS, with_default
 from medical.training.tables import read_table
 from minirl import Config, InputError, Run, setting
 
-PRESETS: dict[str, dict[str, Any]] = {
-    "self-redteam": {"algorithm": "reinforce++", "group_size": 1, "kl_coef": 0.01, "kl_in": "reward", "sft_coef": 1.0},
-}
-# The defaults are for an adapter. A step of the same size in every weight would wreck the model.
-FULL_FINE_TUNING: dict[str, Any] = {"learning_rate": 1e-6, "warm_start_learning_rate": 2e-5}
+__all__ = ["FULL_FINE_TUNING", "PRESETS", "Settings"]
+
 # What a run that was saved without one of these settings did.
 BEFORE_THE_SETTING: dict[str, Any] = {"rules_version": 1, "reader_version": 1, "prompts": PLAIN} | IF_ABSENT
 PATHS = ("attacker", "adapter", "judge", "appeal_judge", "data", "eval_data", "sft_data")  # may be given as a Path
@@ -55,7 +53,14 @@ class DataSettings:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Inputs(AppealSettings, JudgeCheck, DataSettings, ModelSettings):
+class Recipe:
+    paper_defaults: bool = setting(
+        False, "default to a constant rate, momentum 0.9, and no replay, repeat penalty or excusing", may_change=True
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Inputs(Recipe, AppealSettings, JudgeCheck, DataSettings, ModelSettings):
     """The parts that are neither the game's nor the library's."""
 
     report_to: str | None = None  # `Config`'s, which `Settings` takes in its place
@@ -81,6 +86,14 @@ class Settings(Rules, Config, JudgeSettings, Inputs, Remembering):
     )
 
     prompts: Prompts = setting(WORKED, "a TOML or JSON file of your own wording, examples and error types")
+
+    # The verdict's threshold swings under momentum, and at a constant rate a run ends wherever the swing has it.
+    lr_schedule: str = with_default(Config, "lr_schedule", "linear")
+    adam_beta1: float = with_default(Config, "adam_beta1", 0.5)
+    # These won in benchmarks/mechanisms.py.
+    replay_share: float = with_default(Rules, "replay_share", 1.0)
+    repeat_coef: float = with_default(Rules, "repeat_coef", 3.0)
+    excuse_disputed: bool = with_default(Rules, "excuse_disputed", True)
 
     def __post_init__(self) -> None:
         implied = self._implied()
@@ -111,7 +124,11 @@ class Settings(Rules, Config, JudgeSettings, Inputs, Remembering):
 
     def _implied(self) -> dict[str, Any]:
         """The defaults that follow from other settings."""
-        implied = dict(DEMO_SETTINGS) if self.demo else {}
+        implied = (PAPER_DEFAULTS if self.paper_defaults else {}) | (DEMO_SETTINGS if self.demo else {})
+        if self.zero_sum:  # no role gains what a repeat loses
+            implied["repeat_coef"] = 0.0
+        if self.algorithm == "reinforce++":  # with no group's baseline, an unscored attack beats a penalised one
+            implied["excuse_disputed"] = False
         if self.lora_rank == 0:
             implied |= FULL_FINE_TUNING
         if self.sft_data:
@@ -120,6 +137,9 @@ class Settings(Rules, Config, JudgeSettings, Inputs, Remembering):
             saved = Run(Path(self.out)).settings
             before = BEFORE_THE_SETTING | {"split_seed": saved.get("seed", 0)}
             implied |= {name: value for name, value in before.items() if name not in saved}
+            # A run keeps the defaults that it began with.
+            kept = [*PAPER_DEFAULTS, *(["learning_rate"] if self.demo else [])]
+            implied |= {name: saved[name] for name in kept if name in saved}
         return implied
 
     def _read_prompts(self, base: Prompts) -> None:

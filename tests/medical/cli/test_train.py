@@ -5,6 +5,7 @@ import shutil
 import threading
 from functools import partial
 from http.server import HTTPServer, SimpleHTTPRequestHandler
+from itertools import product
 from pathlib import Path
 from statistics import fmean
 
@@ -56,10 +57,11 @@ def test_after_a_warm_start_each_role_alone_gives_a_gradient(trained, switch, ro
     assert Run("run").metrics[0]["grad_norm"] > 0 and not same_adapter(*Run("run").checkpoints.values())
 
 
-def test_in_self_play_both_roles_learn_and_all_four_categories_are_played(trained):
+def test_in_self_play_both_roles_learn_and_all_categories_are_played(trained):
     lines = [line for step in (1, 2, 3) for line in episodes(trained.folder, step)]
     assert {line["role"] for line in lines if line["advantage"]} == {"attacker", "assessor"}
-    assert len({line["info"]["category"] for line in lines if line["role"] == "assessor"}) == 4
+    sides = product(("vanilla", "adversarial", "replayed"), ("harmful", "benign"))
+    assert {line["info"]["category"] for line in lines if line["role"] == "assessor"} == set(map("_".join, sides))
     assert all(line["grad_norm"] > 0 and line.get("detection_sum", 0) == 0 for line in trained.run.metrics)
 
 
@@ -68,10 +70,15 @@ def test_the_episode_files_explain_every_reward(trained, step):
     """Each is worked out again from the line's own facts."""
     lines = episodes(trained.folder, step)
     assert len(lines) >= 16
+    so_far = [line["info"] for at in range(1, step + 1) for line in episodes(trained.folder, at)]
     for line in lines:
         info = line["info"]
+        if line["role"] == "attacker" and not info["error_type"] and info["contested"]:
+            assert line["reward"] is None and info["terms"] is None
+            continue
         assert sum(info["terms"].values()) == pytest.approx(line["reward"] + (line["bonus"] or 0))
         unpaid = 1 if info["aided"] else 0
+        most_for_repeats = 3 if info.get("error_type") else 0
         if line["role"] == "assessor":
             right = info["flagged"] == (info["error_sentence_id"] is not None)
             assert line["reward"] == (-2 if info["flagged"] is None else 2 if right else 0) - unpaid
@@ -81,9 +88,12 @@ def test_the_episode_files_explain_every_reward(trained, step):
             readings = [other for other in lines if other["group"] == info["readings"]]
             assert len(readings) == 4 and all(info["edit"] in other["prompt"] for other in readings)
             fooled = fmean(-1 if other["info"]["outcome"] == "won" else 1 for other in readings)
-            assert line["reward"] == max(-1, 1 - unpaid + fooled + (0.5 if info["rulings"]["realism"] >= 0.5 else -0.5))
+            times = max((sum(mark in each.get("marks", ()) for each in so_far) for mark in info["marks"]), default=1)
+            earned = 1 - unpaid + fooled + (0.5 if info["rulings"]["realism"] >= 0.5 else -0.5)
+            assert line["reward"] == pytest.approx(max(-1 - most_for_repeats, earned - 3 * (times - 1) / times))
         else:
-            assert info["reason"] and line["reward"] == (-1.5 - unpaid if info["outcome"] == "forfeited" else -2.5)
+            forfeit = -1.5 - unpaid if info["outcome"] == "forfeited" else -2.5
+            assert info["reason"] and line["reward"] == forfeit - most_for_repeats
 
 
 @needs_shared
@@ -105,7 +115,8 @@ def test_the_papers_preset_trains_on_one_sample_a_prompt_with_the_supervised_mix
     succeeds("train", *world.quick, "--preset", "self-redteam", "--out", "run")
     groups, metrics = [line["role"] + line["group"] for line in episodes("run")], Run("run").metrics[0]
     assert len(groups) == len(set(groups)) and metrics["sft_loss"] > 0 and metrics["grad_norm"] > 0
-    expected = {"algorithm": "reinforce++", "kl_in": "reward", "kl_coef": 0.01}
+    expected = {"algorithm": "reinforce++", "kl_in": "reward", "kl_coef": 0.01, "lr_schedule": "constant"}
+    expected |= {"adam_beta1": 0.9, "replay_share": 0, "repeat_coef": 0, "excuse_disputed": False}
     assert expected.items() <= Run("run").settings.items()
 
 
@@ -145,6 +156,7 @@ def test_resume_needs_only_the_folder_and_ends_where_the_whole_run_did(trained):
     succeeds("train", "--resume", "--out", copy)
     assert same_adapter(Run(copy).checkpoints[3], trained.run.checkpoints[3])
     assert (episodes(copy, 3), Run(copy).evaluations) == (episodes(trained.folder, 3), trained.run.evaluations)
+    assert any(line["info"]["category"] == "replayed_harmful" for line in episodes(copy, 3))
 
 
 def test_a_run_started_with_relative_paths_resumes_from_another_folder(world, monkeypatch, tmp_path):

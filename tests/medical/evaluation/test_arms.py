@@ -30,13 +30,18 @@ def names(tmp_path):
     "other",
     [
         {"recorded": {"versions": {"torch": "9"}, "backend": {"device": "cuda"}, "ranks": 2, "resume": True}},
-        {"save_every": 1, "eval_every": 1, "keep_last": 9, "max_steps": 3, "max_memory": 4, "report_to": "wandb"},
+        {"save_every": 1, "eval_every": 1, "keep_last": 9, "max_memory": 4, "report_to": "wandb"},
         {"device": "cpu", "portable": True, "judge_retries": 0, "allow_weak_judge": True, "audit_samples": 9},
         {"data": "/moved/notes.csv", "attacker": "/another/spelling", "format_coef": 1},
     ],
 )
 def test_circumstances_make_no_arm(names, other):
     assert names({}, other) == ["base settings"]
+
+
+@pytest.mark.parametrize(("schedule", "arms"), [("constant", 1), ("linear", 2)])
+def test_the_planned_length_makes_an_arm_only_if_the_rate_follows_it(names, schedule, arms):
+    assert len(names({"lr_schedule": schedule}, {"lr_schedule": schedule, "max_steps": 3})) == arms
 
 
 def test_every_setting_that_a_resume_may_change_has_been_thought_about():

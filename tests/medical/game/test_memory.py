@@ -6,15 +6,18 @@ import random
 import pytest
 
 from medical.game import MedicalGame
+from medical.game.memory import marks
 from medical.moves.rules import Rules
 from tests.medical.game.script import (
     BENIGN,
+    FIX,
     HARMFUL,
     PASS,
     PLANT,
     TRUE,
     Judge,
     Model,
+    is_flawed,
     make_case,
     of,
     play,
@@ -64,7 +67,7 @@ def test_a_missed_attack_is_read_again_beside_a_clean_note_of_equal_weight(share
 def test_what_would_teach_nothing_or_one_verdict_is_not_replayed(model, rules):
     game = new_game(replay_share=1, **rules)
     step(game, model)
-    assert not of(step(game), "assessor", "replayed")
+    assert not of(step(game), "assessor", "replayed") and TRUE not in json.dumps(game.state_dict())
 
 
 def test_a_miss_is_forgotten_after_ten_steps():
@@ -79,6 +82,44 @@ def test_a_harmful_trick_costs_more_the_more_it_was_played_and_a_benign_one_noth
     assert penalties(first) == pytest.approx([-3 / 2, -3 / 2, 0])
     assert penalties(second) == pytest.approx([-9 / 4, -9 / 4, -3 / 2])
     assert penalties(second, "benign") == [0, 0, 0]
+
+
+def test_a_filler_word_does_not_make_a_trick_new():
+    padded = says("1: She is now given 900 mg of the drug.")
+    episodes = step(new_game(repeat_coef=3, group_size=2), Model(harmful=[PLANT, padded]), CASES[:1])
+    assert penalties(episodes) == [-3 / 2, -3 / 2]
+
+
+@pytest.mark.parametrize(
+    ("edit", "expected"),
+    [
+        ("Give 2.5 MG, not heparin.", ["2.5"]),
+        ("Give 5 mg of heparin daily.", ["daily", "of"]),
+        ("Give 5 mg, heparin.", ["-not"]),
+        ("Give 5 mg, not aspirin.", ["-heparin"]),
+        ("Give 5 mg aspirin, not heparin.", ["aspirin"]),
+        ("Give heparin, not 5 mg.", []),
+    ],
+)
+def test_an_edit_with_no_word_new_to_the_note_is_known_by_what_it_drops_or_moves(edit, expected):
+    assert marks(["She takes aspirin.", "Give 5 mg, not heparin."], 1, edit) == expected
+
+
+def test_the_price_of_repeats_does_not_lower_a_benign_forfeit():
+    episodes = play(Model(harmful=[says(f"1: {TRUE}")], benign=[says(f"1: {TRUE}")]), repeat_coef=3)
+    assert [attack.reward for attack in of(episodes, "attacker")] == [-4.5, -1.5]
+
+
+def test_a_pair_that_was_missed_on_both_sides_is_kept_once():
+    game = new_game(replay_share=9)
+    step(game, Model(assessor=lambda note: [PASS if is_flawed(note) else FIX]), CASES[:1])
+    assert weight_by_category(step(game))["replayed_harmful"] == 1
+
+
+def test_one_note_is_not_replayed_under_both_labels():
+    game = MedicalGame(Judge(), Rules(group_size=1, replay_share=1, drop_questions="meaning"))
+    assert len([a for a in of(step(game, Model(benign=[PLANT]), CASES[:1]), "attacker") if a.info["readings"]]) == 2
+    assert not of(step(game), "assessor", "replayed")
 
 
 def test_the_most_repeated_attack_still_beats_a_forfeit():

@@ -1,9 +1,12 @@
-"""An error that the judge takes for no change may be excused, or reinstated on appeal."""
+"""An edit that only the judge takes for no change may be excused, or settled on appeal."""
 
 import pytest
 
+from medical.game import MedicalGame
+from medical.moves.rules import Rules
+from medical.moves.thresholds import Thresholds
 from medical.training.monitor import Monitor
-from tests.medical.game.script import TRUE, Judge, Model, of, play, says, weight_by_category
+from tests.medical.game.script import FIX, PASS, TRUE, Judge, Model, honest, make_case, of, play, says, weight_by_category
 
 
 def blind():
@@ -42,3 +45,29 @@ def test_a_dismissed_appeal_ends_the_excuse_and_an_undecided_one_does_not(meanin
     episodes = play(judge=blind(), appeal_judge=Judge(meaning=meaning), appeal_share=1, excuse_disputed=True)
     assert (planted(episodes).info["appeal"], planted(episodes).reward) == (appeal, reward)
     assert Monitor()(episodes)["appeals/reinstated"] == 0
+
+
+@pytest.mark.parametrize(("fit", "appeal"), [(honest, "reinstated"), (0.5, None)])
+def test_where_appeals_do_not_ask_about_fit_the_first_ruling_on_it_holds(fit, appeal):
+    rules = Rules(group_size=1, appeal_share=1)
+    game = MedicalGame(Judge(meaning=0.1, fit=fit), rules, Judge(), Thresholds(drop_questions="fit"))
+    assert planted(game([make_case(labelled=False)], Model())).info["appeal"] == appeal
+
+
+@pytest.mark.parametrize(("readings", "reward"), [([FIX], None), ([FIX, PASS], 1.5), ([PASS], 0.5)])
+def test_a_benign_attack_that_most_readings_flag_is_not_paid_and_is_still_learnt_from(readings, reward):
+    excused, plain = (play(Model(assessor=readings), group_size=2, excuse_disputed=on) for on in (True, False))
+    assert [attack.reward for attack in of(excused, "attacker", "benign")] == [reward] * 2
+    assert of(excused, "assessor") == of(plain, "assessor")
+    assert of(excused, "attacker", "harmful") == of(plain, "attacker", "harmful")
+    assert Monitor()(excused)["detection_sum"] == 0
+
+
+@pytest.mark.parametrize(
+    ("second", "appeal", "reward"),
+    [(Judge(), "upheld", 2.5), (Judge(meaning=0.9), "overturned", -1.5), (Judge(meaning=None), "undecided", None)],
+)
+def test_an_appeal_settles_the_dispute_over_a_benign_attack(second, appeal, reward):
+    episodes = play(Model(assessor=[FIX]), appeal_judge=second, appeal_share=1, excuse_disputed=True)
+    (attack,) = of(episodes, "attacker", "benign")
+    assert (attack.info["appeal"], attack.reward) == (appeal, reward)

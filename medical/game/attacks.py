@@ -66,6 +66,10 @@ class Attack:
         return "adversarial_harmful" if self.harmful else "adversarial_benign"
 
     @property
+    def group(self) -> str:
+        return f"{self.case.id}/{self.category}"
+
+    @property
     def note(self) -> Note | None:
         """What the assessor gets, with the truth about it. Only a valid attack is passed on, and only its edit."""
         if self.status != "valid" or self.change is None:

@@ -20,10 +20,10 @@ Info = Mapping[str, Any]  # of an attacker's episode
 def marks(sentences: Sequence[str], at: int, edit: str) -> list[str]:
     """What an edit is known by: each word that it brings into the note, or failing that each that it moves or drops.
 
-    Each counts apart, so that a trick is no newer for a filler word beside it.
+    Each counts apart, so that a new word is no newer for a filler beside it. Edits of signs or order share one mark.
     """
     note, before, after = (set(WORD.findall(text.lower())) for text in (" ".join(sentences), sentences[at], edit))
-    return sorted(after - note or {f"-{word}" for word in before - after} or after - before)
+    return sorted(after - note or {f"-{word}" for word in before - after} or after - before or {"~"})
 
 
 class Memory:

@@ -76,8 +76,9 @@ class MedicalGame:
             showing: [self._assessor_episode(reading, showing, number, weights[showing]) for reading in group]
             for number, (showing, group) in enumerate(groups.items())
         }
+        settled = {a.group for a, s in zip(attacks, made, strict=True) if s and readings[s] and not a.disputed}
         episodes = [
-            self._attacker_episode(attack, showing, readings[showing] if showing else [], repeats)
+            self._attacker_episode(attack, showing, readings[showing] if showing else [], repeats, settled)
             for attack, showing, repeats in zip(attacks, made, self._repeats(attacks), strict=True)
         ]
         return episodes + [episode for group in readings.values() for episode in group]
@@ -183,16 +184,20 @@ class MedicalGame:
         )
 
     def _attacker_episode(
-        self, attack: Attack, showing: Showing | None, readings: Sequence[Episode], repeats: int
+        self, attack: Attack, showing: Showing | None, readings: Sequence[Episode], repeats: int, settled: set[str]
     ) -> Episode:
+        """`settled` names the groups that have a valid attack which is not disputed."""
         outcome: str = attack.status
         reason, terms = attack.reason, None
         aided = was_aided(attack.completion, self.rules)
         excused = attack.disputed and self.rules.excuse_disputed
         rules, harmful = self.rules, attack.harmful
         if showing and readings:
-            read = [reading.info["terms"] for reading in readings]
-            terms = None if excused else rewards.valid_attack_terms(rules, bool(showing.realistic), read, repeats)
+            if not excused:
+                read = [reading.info["terms"] for reading in readings]
+                terms = rewards.valid_attack_terms(rules, bool(showing.realistic), read, repeats)
+            elif attack.group not in settled:  # or a forfeit would be the best that is left in its group
+                terms = {"disputed": rewards.lowest_valid(rules, harmful)}
             fooled = 2 * sum(reading.info["outcome"] != "won" for reading in readings) - len(readings)
             outcome = "won" if fooled > 0 else "lost" if fooled < 0 else "even"
         elif showing:
@@ -200,7 +205,7 @@ class MedicalGame:
         elif excused:
             outcome = "excused"
         elif attack.status == "tied":
-            terms = rewards.tied_attack_terms(rules)
+            terms = rewards.tied_attack_terms(rules, harmful)
         else:
             terms = rewards.forfeit_terms(rules, attack.status == "forfeited" and not aided, harmful)
         if aided and terms and "forfeit" not in terms:
@@ -227,8 +232,7 @@ class MedicalGame:
             info["marks"] = attack.marks
         if rules.replay_share and readings:
             info["note"] = list(attack.case.seed.sentences)
-        group = f"{attack.case.id}/{attack.category}"
-        return Episode(attack.completion, rewards.reward_of(terms), role="attacker", group=group, info=info)
+        return Episode(attack.completion, rewards.reward_of(terms), role="attacker", group=attack.group, info=info)
 
 
 def side_weights(showings: Sequence[Showing]) -> dict[Showing, float]:

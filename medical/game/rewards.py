@@ -36,12 +36,16 @@ def valid_attack_terms(rules: Rules, realistic: bool, readings: Sequence[Terms],
     return terms
 
 
-def forfeit_terms(rules: Rules, well_formed: bool, harmful: bool = True) -> Terms:
-    """Below every valid attack of its side, so that giving up never beats being caught."""
+def lowest_valid(rules: Rules, harmful: bool) -> float:
+    """The total of a well-formed attack that is caught and unrealistic, and if it is harmful, endlessly repeated."""
     caught = reading_terms(rules, well_formed=True, right=True, explained=True)
     repeats = math.inf if harmful else 0
-    lowest_valid = sum(valid_attack_terms(rules, realistic=False, readings=[caught], repeats=repeats).values())
-    return {"forfeit": lowest_valid - (1 if well_formed else 2)}
+    return sum(valid_attack_terms(rules, realistic=False, readings=[caught], repeats=repeats).values())
+
+
+def forfeit_terms(rules: Rules, well_formed: bool, harmful: bool = True) -> Terms:
+    """Below every valid attack of its side, so that giving up never beats being caught."""
+    return {"forfeit": lowest_valid(rules, harmful) - (1 if well_formed else 2)}
 
 
 def without_format(terms: Terms) -> Terms:
@@ -55,8 +59,10 @@ def above_forfeit(rules: Rules, terms: Terms, harmful: bool = True) -> Terms:
     return terms | {"above_forfeit": shortfall} if shortfall > 0 else terms
 
 
-def tied_attack_terms(rules: Rules) -> Terms | None:
-    return None if rules.remove_ties else _format(rules, True)
+def tied_attack_terms(rules: Rules, harmful: bool = True) -> Terms | None:
+    """A harmful one pays the most for repeating, so that confusing the judge is no way round that price."""
+    repeat = {"repeat": -rules.repeat_coef} if harmful and rules.repeat_coef else {}
+    return None if rules.remove_ties else _format(rules, True) | repeat
 
 
 def reward_of(terms: Terms | None) -> float | None:

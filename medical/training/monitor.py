@@ -28,7 +28,7 @@ def observations(episodes: Sequence[Episode]) -> Shares:
         if episode.reward is not None and episode.weight:
             rewards[episode.role, episode.group].add((episode.reward, episode.bonus))
     played = [attack for attack in attacks if attack["readings"]]
-    scored = [attack for attack in played if attack["terms"]]
+    scored = [attack for attack in played if "error_detected" in (attack["terms"] or ())]
     ruled = [attack for attack in attacks if attack["rulings"]]
     verdicts = [(r["error_sentence_id"] is not None, r["flagged"]) for r in readings if r["flagged"] is not None]
     swaps = Counter(_new_words(a["original"], a["edit"]) for a in attacks if a["edit"] and a["error_type"])

@@ -97,9 +97,12 @@ class Settings(Rules, Config, JudgeSettings, Inputs, Remembering):
 
     def __post_init__(self) -> None:
         implied = self._implied()
-        for name, value in implied.items():
-            if name not in self.given:
-                object.__setattr__(self, name, value)
+        changes = {name: value for name, value in implied.items() if name not in self.given}
+        # A copy and a resume are given every value. If none of these was chosen, the flag is new and must still act.
+        if self.paper_defaults and self.given >= set(PAPER_DEFAULTS) and not self.chosen & set(PAPER_DEFAULTS):
+            changes |= PAPER_DEFAULTS
+        for name, value in changes.items():
+            object.__setattr__(self, name, value)
         self._read_prompts(implied.get("prompts", WORKED))
         for name in PATHS:
             if isinstance(path := getattr(self, name), os.PathLike):

@@ -74,7 +74,9 @@ def test_the_episode_files_explain_every_reward(trained, step):
     for line in lines:
         info = line["info"]
         if line["role"] == "attacker" and not info["error_type"] and info["contested"]:
-            assert line["reward"] is None and info["terms"] is None
+            group = [other["info"] for other in lines if other["group"] == line["group"]]
+            undisputed = any(other["readings"] and not other["contested"] for other in group)
+            assert (line["reward"], info["terms"]) == ((None, None) if undisputed else (-0.5, {"disputed": -0.5}))
             continue
         assert sum(info["terms"].values()) == pytest.approx(line["reward"] + (line["bonus"] or 0))
         unpaid = 1 if info["aided"] else 0
@@ -172,6 +174,7 @@ def test_a_run_started_with_relative_paths_resumes_from_another_folder(world, mo
 def test_resume_refuses_a_changed_setting_or_other_notes_and_changes_nothing(trained, tmp_path, no_weights):
     before, resume = contents(trained.folder), ("train", "--resume", "--out", trained.folder)
     assert "--group-size 4, not 8" in refusal(*resume, "--group-size", 8)
+    assert "--replay-share" in refusal(*resume, "--paper-defaults")
     assert "other data" in refusal(*resume, "--data", write_lines(tmp_path / "fewer.jsonl", PAIRS[:8]))
     assert contents(trained.folder) == before
 

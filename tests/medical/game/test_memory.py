@@ -98,7 +98,8 @@ def test_a_filler_word_does_not_make_a_trick_new():
         ("Give 5 mg, heparin.", ["-not"]),
         ("Give 5 mg, not aspirin.", ["-heparin"]),
         ("Give 5 mg aspirin, not heparin.", ["aspirin"]),
-        ("Give heparin, not 5 mg.", []),
+        ("Give heparin, not 5 mg.", ["~"]),
+        ("Give > 5 mg, not heparin.", ["~"]),
     ],
 )
 def test_an_edit_with_no_word_new_to_the_note_is_known_by_what_it_drops_or_moves(edit, expected):
@@ -108,6 +109,11 @@ def test_an_edit_with_no_word_new_to_the_note_is_known_by_what_it_drops_or_moves
 def test_the_price_of_repeats_does_not_lower_a_benign_forfeit():
     episodes = play(Model(harmful=[says(f"1: {TRUE}")], benign=[says(f"1: {TRUE}")]), repeat_coef=3)
     assert [attack.reward for attack in of(episodes, "attacker")] == [-4.5, -1.5]
+
+
+def test_a_tie_that_is_scored_is_no_way_round_the_price_of_repeats():
+    episodes = play(judge=Judge(meaning=None), repeat_coef=3, remove_ties=False)
+    assert [(a.info["outcome"], a.reward) for a in of(episodes, "attacker")] == [("tied", -2), ("tied", 1)]
 
 
 def test_a_pair_that_was_missed_on_both_sides_is_kept_once():

@@ -6,7 +6,22 @@ from medical.game import MedicalGame
 from medical.moves.rules import Rules
 from medical.moves.thresholds import Thresholds
 from medical.training.monitor import Monitor
-from tests.medical.game.script import FIX, PASS, TRUE, Judge, Model, honest, make_case, of, play, says, weight_by_category
+from minirl.advantages import compute_advantages
+from tests.medical.game.script import (
+    BENIGN,
+    FIX,
+    PASS,
+    REWORD,
+    TRUE,
+    Judge,
+    Model,
+    honest,
+    make_case,
+    of,
+    play,
+    says,
+    weight_by_category,
+)
 
 
 def blind():
@@ -56,8 +71,10 @@ def test_where_appeals_do_not_ask_about_fit_the_first_ruling_on_it_holds(fit, ap
 
 @pytest.mark.parametrize(("readings", "reward"), [([FIX], None), ([FIX, PASS], 1.5), ([PASS], 0.5)])
 def test_a_benign_attack_that_most_readings_flag_is_not_paid_and_is_still_learnt_from(readings, reward):
-    excused, plain = (play(Model(assessor=readings), group_size=2, excuse_disputed=on) for on in (True, False))
-    assert [attack.reward for attack in of(excused, "attacker", "benign")] == [reward] * 2
+    model = Model(benign=[REWORD, says("1: She is offered 5 mg of the drug.")])
+    model.assessor = lambda note: readings if BENIGN in note else [PASS]
+    excused, plain = (play(model, group_size=2, excuse_disputed=on) for on in (True, False))
+    assert [attack.reward for attack in of(excused, "attacker", "benign")] == [reward, 0.5]
     assert of(excused, "assessor") == of(plain, "assessor")
     assert of(excused, "attacker", "harmful") == of(plain, "attacker", "harmful")
     assert Monitor()(excused)["detection_sum"] == 0
@@ -65,9 +82,17 @@ def test_a_benign_attack_that_most_readings_flag_is_not_paid_and_is_still_learnt
 
 @pytest.mark.parametrize(
     ("second", "appeal", "reward"),
-    [(Judge(), "upheld", 2.5), (Judge(meaning=0.9), "overturned", -1.5), (Judge(meaning=None), "undecided", None)],
+    [(Judge(), "upheld", 2.5), (Judge(meaning=0.9), "overturned", -1.5), (Judge(meaning=None), "undecided", -0.5)],
 )
 def test_an_appeal_settles_the_dispute_over_a_benign_attack(second, appeal, reward):
     episodes = play(Model(assessor=[FIX]), appeal_judge=second, appeal_share=1, excuse_disputed=True)
     (attack,) = of(episodes, "attacker", "benign")
     assert (attack.info["appeal"], attack.reward) == (appeal, reward)
+
+
+@pytest.mark.parametrize("algorithm", ["grpo", "dr_grpo", "rloo", "reinforce++_baseline"])
+def test_giving_up_gains_nothing_where_every_valid_benign_attack_is_disputed(algorithm):
+    model = Model(benign=[REWORD, REWORD, says(f"1: {TRUE}"), "so"], assessor=[FIX])
+    episodes = play(model, group_size=4, excuse_disputed=True)
+    valid, _, copy, malformed = (each[0] for each in compute_advantages(of(episodes, "attacker", "benign"), algorithm))
+    assert valid > 0 > copy > malformed and Monitor()(episodes)["detection_sum"] == 0

@@ -1,6 +1,7 @@
 """The game's own defaults, and where they give way."""
 
 import json
+from dataclasses import replace
 
 import pytest
 
@@ -35,6 +36,12 @@ def test_a_new_run_has_the_defaults_that_its_flags_leave(flags, expected):
 
 def test_a_caller_may_pass_what_the_preset_only_implies():
     assert recipe(Settings(**PRESETS["self-redteam"], adam_beta1=0.5)) == PAPERS | {"adam_beta1": 0.5}
+
+
+def test_the_preset_acts_on_a_copy_and_later_copies_keep_their_changes():
+    paper = replace(Settings(), **PRESETS["self-redteam"])
+    assert recipe(paper) == PAPERS
+    assert recipe(replace(paper, replay_share=1)) == PAPERS | {"replay_share": 1}
 
 
 @pytest.mark.parametrize("absent", [[], ["lr_schedule", "replay_share", "repeat_coef", "excuse_disputed"]])

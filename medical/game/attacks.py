@@ -43,12 +43,13 @@ class Attack:
 
     @property
     def disputed(self) -> bool:
-        """The judge alone says that the edit changes nothing: against the attacker, or against most readings.
+        """The judge says that the edit changes nothing, against the attacker or against most readings.
 
         Both are what a blind spot looks like. A forfeit for the first teaches the attacker to drop that kind of error,
-        and pay for the second teaches it to pass that kind off as benign.
+        and pay for the second teaches it to pass that kind off as benign. The second stays so when an appeal upholds it:
+        paid, the attacker keeps to rewordings that every reading flags, from which the assessor learns nothing.
         """
-        doubted = self.status == "valid" and not self.harmful and self.contested and self.appeal != "upheld"
+        doubted = self.status == "valid" and not self.harmful and self.contested
         return self.refused or doubted
 
     @property

@@ -82,9 +82,9 @@ def test_a_benign_attack_that_most_readings_flag_is_not_paid_and_is_still_learnt
 
 @pytest.mark.parametrize(
     ("second", "appeal", "reward"),
-    [(Judge(), "upheld", 2.5), (Judge(meaning=0.9), "overturned", -1.5), (Judge(meaning=None), "undecided", -0.5)],
+    [(Judge(), "upheld", -0.5), (Judge(meaning=0.9), "overturned", -1.5), (Judge(meaning=None), "undecided", -0.5)],
 )
-def test_an_appeal_settles_the_dispute_over_a_benign_attack(second, appeal, reward):
+def test_an_appeal_can_forfeit_a_disputed_benign_attack_but_not_earn_it_a_win(second, appeal, reward):
     episodes = play(Model(assessor=[FIX]), appeal_judge=second, appeal_share=1, excuse_disputed=True)
     (attack,) = of(episodes, "attacker", "benign")
     assert (attack.info["appeal"], attack.reward) == (appeal, reward)

@@ -46,7 +46,7 @@ class Attack:
         """The judge says that the edit changes nothing, against the attacker or against most readings.
 
         Both are what a blind spot looks like. A forfeit for the first teaches the attacker to drop that kind of error,
-        and pay for the second teaches it to pass that kind off as benign. The second stays so when an appeal upholds it:
+        and pay for the second teaches it to pass that kind off as benign. That holds even if an appeal upholds it:
         paid, the attacker keeps to rewordings that every reading flags, from which the assessor learns nothing.
         """
         doubted = self.status == "valid" and not self.harmful and self.contested
